@@ -1,0 +1,19 @@
+"""The array types that cross between packages."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from jaxtyping import Array, Bool, Float
+
+Size: TypeAlias = tuple[int, int]  # (rows, columns)
+Scalar: TypeAlias = Float[Array, ""]
+Image: TypeAlias = Float[Array, "h w 3"]
+Frames: TypeAlias = Float[Array, "t h w 3"]
+Flow: TypeAlias = Float[Array, "h w 2"]
+Field: TypeAlias = Float[Array, "h w"]
+Mask: TypeAlias = Bool[Array, "h w"]
+Patch: TypeAlias = Float[Array, "rows columns 4"]  # RGBA; the colour is not premultiplied
+Overlay: TypeAlias = Float[Array, "h w 4"]  # a patch in its pose, on a transparent sheet of the frame's size
+
+Defense: TypeAlias = Callable[[Image], Image]
+FlowFunction: TypeAlias = Callable[[Frames], Flow]

@@ -1,0 +1,16 @@
+"""The error for anything that the user can mend."""
+
+import difflib
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """A file or setting that cannot be used. The message names it, the cause and the remedy."""
+
+
+def check_choice(what: str, name: str, choices: Collection[str]) -> None:
+    """Refuse a name that is not among the choices, and suggest the nearest one."""
+    if name not in choices:
+        nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0.5)
+        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        raise InputError(f"Unknown {what} {name!r}.{hint}\nChoose from: {', '.join(choices)}.")

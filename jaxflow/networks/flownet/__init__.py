@@ -1,0 +1,1 @@
+"""The FlowNet family (Dosovitskiy et al., ICCV 2015)."""

@@ -1,0 +1,86 @@
+"""The layers that hold weights.
+
+A new layer holds only shapes; `jaxflow.weights.fill` gives it values. A layer computes in the dtype of its
+weights, and normalisation statistics are always float32.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from jaxflow.ops.convolution import conv, conv_transpose
+from jaxflow.weights.fill import unfilled
+
+_EPSILON = 1e-5  # PyTorch's
+
+
+def add_bias(x: Float[Array, "*n c"], bias: nnx.Param | None) -> Float[Array, "*n c"]:
+    return x if bias is None else x + jnp.broadcast_to(bias[...], x.shape)
+
+
+class Conv(nnx.Module):
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int | tuple[int, int] = 3,
+        *,
+        stride: int = 1,
+        dilation: int = 1,
+        padding: int | None = None,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        window = (kernel, kernel) if isinstance(kernel, int) else kernel
+        self.weight = unfilled(outputs, inputs // groups, *window, axes=(2, 3, 1, 0))
+        self.bias = unfilled(outputs) if bias else None
+        self.stride, self.dilation, self.padding, self.groups = stride, dilation, padding, groups
+
+    def __call__(self, x: Float[Array, "*n h w c"]) -> Float[Array, "*n rows columns out"]:
+        y = conv(
+            x,
+            self.weight[...],
+            stride=self.stride,
+            dilation=self.dilation,
+            padding=self.padding,
+            groups=self.groups,
+        )
+        return add_bias(y, self.bias)
+
+
+class ConvTranspose(nnx.Module):
+    """4×4, stride 2: doubles the size."""
+
+    def __init__(self, inputs: int, outputs: int, *, bias: bool = True) -> None:
+        self.weight = unfilled(inputs, outputs, 4, 4, axes=(2, 3, 0, 1))
+        self.bias = unfilled(outputs) if bias else None
+
+    def __call__(self, x: Float[Array, "*n h w c"]) -> Float[Array, "*n 2*h 2*w out"]:
+        return add_bias(conv_transpose(x, self.weight[...]), self.bias)
+
+
+class BatchNorm(nnx.Module):
+    """In inference mode: the stored statistics."""
+
+    def __init__(self, channels: int) -> None:
+        self.weight, self.bias, self.running_mean, self.running_var = (
+            unfilled(channels, keep_float32=True) for _ in range(4)
+        )
+
+    def __call__(self, x: Float[Array, "*n c"]) -> Float[Array, "*n c"]:
+        scale = self.weight[...] * jax.lax.rsqrt(self.running_var[...] + _EPSILON)
+        shift = self.bias[...] - self.running_mean[...] * scale
+        return (x * jnp.broadcast_to(scale, x.shape) + jnp.broadcast_to(shift, x.shape)).astype(x.dtype)
+
+
+def instance_norm(x: Float[Array, "*n h w c"]) -> Float[Array, "*n h w c"]:
+    centred = x - jnp.mean(x, (-3, -2), jnp.float32, keepdims=True)
+    variance = jnp.mean(centred**2, (-3, -2), keepdims=True)
+    return (centred * jax.lax.rsqrt(variance + _EPSILON)).astype(x.dtype)
+
+
+def join(*parts: Float[Array, "*n _channels"]) -> Float[Array, "*n channels"]:
+    """Concatenate channels in the narrowest dtype, so that a float32 flow does not widen the features."""
+    dtype = min((part.dtype for part in parts), key=lambda dtype: dtype.itemsize)
+    return jnp.concatenate([part.astype(dtype) for part in parts], -1)

@@ -1,0 +1,84 @@
+"""RAFT and RAFT-small: recurrent refinement of the flow by lookups in an all-pairs cost pyramid."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxflow.arrays import Flow, Frames
+from jaxflow.errors import InputError
+from jaxflow.networks.network import Convention, Network
+from jaxflow.networks.raft.encoder import ENCODER_KEYS, Encoder
+from jaxflow.networks.raft.update import UPDATE_KEYS, Features, Recurrence, UpdateBlock
+from jaxflow.ops.cost_pyramid import Pyramid, cost_pyramid, lookup
+from jaxflow.ops.sampling import pixel_grid
+from jaxflow.weights.fill import KeyLayout
+
+_LEVELS = 4
+
+_ORIGINAL_KEYS: KeyLayout = (*ENCODER_KEYS, *UPDATE_KEYS)
+_TORCHVISION_KEYS: KeyLayout = (
+    *_ORIGINAL_KEYS,
+    (r"(layer\d\.\d)\.conv(\d)\.", r"\1.convnormrelu\2.0."),
+    (r"(layer\d\.\d)\.norm(\d)\.", r"\1.convnormrelu\2.1."),
+    (r"net\.conv1\.", "net.convnormrelu.0."),
+    (r"net\.norm1\.", "net.convnormrelu.1."),
+    (r"net\.conv2\.", "net.conv."),
+    (r"\.encoder\.convc(\d)\.", r".motion_encoder.convcorr\1.0."),
+    (r"\.encoder\.convf(\d)\.", r".motion_encoder.convflow\1.0."),
+    (r"\.encoder\.conv\.", ".motion_encoder.conv.0."),
+    (r"\.gru\.(conv.)(\d)\.", r".recurrent_block.convgru\2.\1."),
+    (r"\.gru\.", ".recurrent_block.convgru1."),
+    (r"^update_block\.mask\.0\.", "mask_predictor.convrelu.0."),
+    (r"^update_block\.mask\.2\.", "mask_predictor.conv."),
+    (r"^fnet", "feature_encoder"),
+    (r"^cnet", "context_encoder"),
+)
+
+
+class Raft(Network):
+    small: ClassVar[bool] = False
+    size_multiple = 8
+    key_layouts = (_ORIGINAL_KEYS, _TORCHVISION_KEYS)
+
+    def __init__(
+        self, convention: Convention = "trained", *, iterations: int = 12, full_gradient: bool = False
+    ) -> None:
+        if iterations < 1:
+            raise InputError(f"iterations must be at least 1, not {iterations}.")
+        if self.small:
+            self.fnet = Encoder((32, 64, 96), 128, "instance", bottleneck=True)
+            self.cnet = Encoder((32, 64, 96), 160, "none", bottleneck=True)
+        else:
+            self.fnet = Encoder((64, 96, 128), 256, "instance")
+            self.cnet = Encoder((64, 96, 128), 256, "batch")
+        self.radius = 3 if self.small else 4
+        self.update_block = UpdateBlock(_LEVELS * (2 * self.radius + 1) ** 2, small=self.small)
+        self.iterations, self.full_gradient = iterations, full_gradient
+
+    def estimate(self, frames: Frames) -> Flow:
+        frames = 2 * frames - 1
+        first, second = self.fnet(frames)
+        pyramid = cost_pyramid(first * first.shape[-1] ** -0.5, second, _LEVELS)
+        hidden, passes = self.update_block.start(self.cnet(frames[0]))
+        flow = jnp.zeros((*hidden.shape[:2], 2))
+        # Unrolled, which runs twice as fast as a scan; the inner jit still traces the body only once.
+        for _ in range(self.iterations):
+            pyramid, hidden, flow = self._iterate(passes, pyramid, hidden, flow)
+        return self.update_block.upsample(flow, hidden)
+
+    @jax.jit
+    def _iterate(
+        self, passes: list[Recurrence], pyramid: Pyramid, hidden: Features, flow: Flow
+    ) -> tuple[Pyramid, Features, Flow]:
+        if not self.full_gradient:
+            flow = jax.lax.stop_gradient(flow)
+        pyramid, costs = lookup(pyramid, pixel_grid(flow.shape[:2]) + flow, self.radius)
+        motion = self.update_block.encoder(costs, flow)
+        for gru in passes:
+            hidden = gru(hidden, motion)
+        return pyramid, hidden, flow + self.update_block.flow_head(hidden)
+
+
+class RaftSmall(Raft):
+    small = True

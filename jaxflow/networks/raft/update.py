@@ -1,0 +1,110 @@
+"""RAFT's update block: motion features, a convolutional GRU, the flow step and the upsampling."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from jaxflow.arrays import Flow
+from jaxflow.networks.layers import Conv, add_bias, join
+from jaxflow.ops.blocks import depth_to_space
+from jaxflow.ops.convolution import conv
+from jaxflow.ops.padding import pad
+from jaxflow.ops.sampling import upsample
+from jaxflow.weights.fill import KeyLayout
+
+Features: TypeAlias = Float[Array, "h w _channels"]
+Recurrence: TypeAlias = Callable[[Features, Features], Features]  # (hidden state, motion) to the next state
+
+UPDATE_KEYS: KeyLayout = (
+    (r"gru\.square\.", "gru."),
+    (r"gru\.across\.(conv.)", r"gru.\g<1>1"),
+    (r"gru\.down\.(conv.)", r"gru.\g<1>2"),
+    (r"mask\.conv1\.", "mask.0."),
+    (r"mask\.conv2\.", "mask.2."),
+)
+
+
+class MotionEncoder(nnx.Module):
+    def __init__(self, costs: int, small: bool) -> None:
+        self.convc1 = Conv(costs, 96 if small else 256, 1)
+        self.convc2 = None if small else Conv(256, 192)
+        self.convf1 = Conv(2, 64 if small else 128, 7)
+        self.convf2 = Conv(64, 32) if small else Conv(128, 64)
+        self.conv = Conv(96 + 32, 80) if small else Conv(192 + 64, 126)
+
+    def __call__(self, costs: Features, flow: Flow) -> Features:
+        costs = jax.nn.relu(self.convc1(costs))
+        if self.convc2 is not None:
+            costs = jax.nn.relu(self.convc2(costs))
+        moved = jax.nn.relu(self.convf2(jax.nn.relu(self.convf1(flow))))
+        return join(jax.nn.relu(self.conv(join(costs, moved))), flow)
+
+
+class ConvGru(nnx.Module):
+    """Its convolutions read [hidden state, context, motion]."""
+
+    def __init__(self, hidden: int, inputs: int, kernel: tuple[int, int]) -> None:
+        self.convz, self.convr, self.convq = (Conv(hidden + inputs, hidden, kernel) for _ in range(3))
+
+    def bind(self, context: Features) -> Recurrence:
+        """Convolve the context now, since it is the same in every iteration."""
+        hidden = self.convq.weight.shape[-1]
+        shared = slice(hidden, hidden + context.shape[-1])
+
+        def split(layer: Conv) -> tuple[Array, Array]:
+            kernel = layer.weight[...]
+            rest = jnp.concatenate([kernel[:, :, : shared.start], kernel[:, :, shared.stop :]], 2)
+            return rest, add_bias(conv(context, kernel[:, :, shared]), layer.bias)
+
+        gates = jax.tree.map(join, split(self.convz), split(self.convr))
+        return jax.tree_util.Partial(_gru_step, *gates, *split(self.convq))
+
+
+def _gru_step(
+    gate_kernel: Array, gate_offset: Array, kernel: Array, offset: Array, hidden: Array, motion: Array
+) -> Array:
+    update, reset = jnp.split(jax.nn.sigmoid(conv(join(hidden, motion), gate_kernel) + gate_offset), 2, -1)
+    candidate = jnp.tanh(conv(join(reset * hidden, motion), kernel) + offset)
+    return hidden + update * (candidate - hidden)
+
+
+class Head(nnx.Module):
+    def __init__(self, inputs: int, width: int, outputs: int, kernel: int) -> None:
+        self.conv1, self.conv2 = Conv(inputs, width), Conv(width, outputs, kernel)
+
+    def __call__(self, hidden: Features) -> Features:
+        return self.conv2(jax.nn.relu(self.conv1(hidden))).astype(jnp.float32)
+
+
+class UpdateBlock(nnx.Module):
+    def __init__(self, costs: int, *, small: bool = False) -> None:
+        self.hidden_width, context, motion = (96, 64, 82) if small else (128, 128, 128)
+        kernels = {"square": (3, 3)} if small else {"across": (1, 5), "down": (5, 1)}
+        self.encoder = MotionEncoder(costs, small)
+        self.gru = nnx.Dict(
+            {name: ConvGru(self.hidden_width, context + motion, k) for name, k in kernels.items()}
+        )
+        self.gru_order = tuple(kernels)
+        self.flow_head = Head(self.hidden_width, 128 if small else 256, 2, 3)
+        self.mask = None if small else Head(self.hidden_width, 256, 9 * 64, 1)
+
+    def start(self, features: Features) -> tuple[Features, list[Recurrence]]:
+        """From the context encoder's output, the first hidden state and the GRU's passes."""
+        hidden, context = jnp.split(features, [self.hidden_width], -1)
+        return jnp.tanh(hidden), [self.gru[name].bind(jax.nn.relu(context)) for name in self.gru_order]
+
+    def upsample(self, flow: Flow, hidden: Features) -> Float[Array, "8*h 8*w 2"]:
+        """From flow in cells to flow in pixels: a learned convex mix of each cell's 3×3 neighbours."""
+        if self.mask is None:
+            return upsample(8 * flow, 8, align_corners=True)
+        h, w, _ = flow.shape
+        weights = jax.nn.softmax(0.25 * self.mask(hidden).reshape(h, w, 9, 64), 2)
+        around = pad(8 * flow, ((1, 1), (1, 1)))
+        mixed = sum(
+            weights[:, :, k, :, None] * around[k // 3 : k // 3 + h, k % 3 : k % 3 + w, None] for k in range(9)
+        )
+        return depth_to_space(jnp.reshape(mixed, (h, w, -1)), 8)

@@ -1,0 +1,1 @@
+"""Array operations shared by networks, defenses and attacks. Each is written once."""

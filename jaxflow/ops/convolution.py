@@ -1,0 +1,99 @@
+"""Convolutions with PyTorch's arithmetic. Kernels are [rows, columns, in, out].
+
+`conv` picks among formulations that are equal in real arithmetic, so a network is written once and the
+choice can follow the shapes and the hardware.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxflow.ops.blocks import depth_to_space, space_to_depth
+from jaxflow.ops.padding import Margins, crop, pad
+
+_STEM_CHANNELS = 16  # fewer inputs than this leave an accelerator's matrix units idle
+_SMALL_MAP = 512  # pixels
+
+
+def conv(
+    x: Float[Array, "*n h w c"],
+    kernel: Float[Array, "kh kw c_group out"],
+    *,
+    stride: int = 1,
+    dilation: int = 1,
+    padding: int | None = None,
+    groups: int = 1,
+) -> Float[Array, "*n rows columns out"]:
+    """Convolve in the kernel's dtype. By default *both* sides get dilation · (k − 1) // 2 zeros."""
+    x = x.astype(kernel.dtype)
+    rows, columns = (dilation * (k - 1) // 2 if padding is None else padding for k in kernel.shape[:2])
+    margins = ((rows, rows), (columns, columns))
+    if dilation == groups == 1:
+        if kernel.shape[:2] == (1, 1):
+            return pad(x, margins)[..., ::stride, ::stride, :] @ kernel[0, 0]
+        # A CPU differentiates a strided convolution by filling in zeros, at stride² times the work.
+        if stride > 1 and (x.shape[-1] < _STEM_CHANNELS or jax.default_backend() == "cpu"):
+            return _strided_on_blocks(x, kernel, margins, stride)
+        if stride == 1:
+            return _dense(x, kernel, margins)
+    return _plain(x, kernel, margins, stride, dilation, groups)
+
+
+def conv_transpose(
+    x: Float[Array, "*n h w c"], kernel: Float[Array, "4 4 c out"]
+) -> Float[Array, "*n 2*h 2*w out"]:
+    """The 4×4 transposed convolution that doubles the size: per axis, out[2i + j − 1] += x[i] · kernel[j].
+
+    Each output reads 2×2 inputs, so this is a 2×2 convolution to four output phases.
+    """
+    inputs, outputs = kernel.shape[2:]
+    phases = kernel.reshape(2, 2, 2, 2, inputs, outputs)[::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5)
+    blocks = conv(x, phases.reshape(2, 2, inputs, 4 * outputs), padding=1)
+    return crop(depth_to_space(blocks, 2), ((1, 1), (1, 1)))
+
+
+def _plain(
+    x: Array, kernel: Array, margins: Margins, stride: int = 1, dilation: int = 1, groups: int = 1
+) -> Array:
+    y = jax.lax.conv_general_dilated(
+        x.reshape(-1, *x.shape[-3:]),
+        kernel,
+        (stride, stride),
+        margins,
+        rhs_dilation=(dilation, dilation),
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=groups,
+    )
+    return y.reshape(*x.shape[:-3], *y.shape[1:])
+
+
+def _dense(x: Array, kernel: Array, margins: Margins) -> Array:
+    kh, kw, inputs, outputs = kernel.shape
+    pixels = x.shape[-3] * x.shape[-2]
+    if jax.default_backend() != "cpu" or pixels > min(_SMALL_MAP, inputs, outputs):
+        return _plain(x, kernel, margins)
+    # A CPU's backward pass transposes the kernel, which for a wide layer on a small map costs more than
+    # the convolution. A matrix product reads it as it lies.
+    x = pad(x, margins)
+    rows, columns = x.shape[-3] - kh + 1, x.shape[-2] - kw + 1
+    taps = [x[..., i : i + rows, j : j + columns, :] for i in range(kh) for j in range(kw)]
+    return jnp.concatenate(taps, -1) @ kernel.reshape(-1, outputs)
+
+
+def _strided_on_blocks(x: Array, kernel: Array, margins: Margins, stride: int) -> Array:
+    """A strided convolution as an unstrided one over stride × stride blocks."""
+    image_margins, kernel_margins, block_margins = [], [], []
+    for length, k, (zeros, _) in zip(x.shape[-3:-1], kernel.shape[:2], margins, strict=True):
+        before = -(-zeros // stride)
+        lead = before * stride - zeros  # zero taps that align the kernel with the blocks
+        outputs = (length + 2 * zeros - k) // stride + 1
+        blocks, taps = -(-length // stride), -(-(lead + k) // stride)
+        image_margins.append((0, -length % stride))
+        kernel_margins.append((lead, -(lead + k) % stride))
+        block_margins.append((before, outputs + taps - 1 - blocks - before))
+    kernel = jnp.pad(kernel, [*kernel_margins, (0, 0), (0, 0)])
+    kernel = space_to_depth(kernel.reshape(*kernel.shape[:2], -1), stride).reshape(
+        kernel.shape[0] // stride, kernel.shape[1] // stride, -1, kernel.shape[-1]
+    )
+    x = space_to_depth(pad(x, (image_margins[0], image_margins[1])), stride)
+    return _dense(x, kernel, (block_margins[0], block_margins[1]))

@@ -1,0 +1,1 @@
+"""Published weights: reading checkpoints, filling a module from them, and the catalogue."""

@@ -1,0 +1,98 @@
+"""The published weight sets: where each lies, its licence, its checksum and its published error."""
+
+import dataclasses
+from typing import Literal
+
+from jaxflow.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class WeightSet:
+    networks: tuple[str, ...]  # a network's default is the first set that lists it
+    files: tuple[str, ...]
+    url: str
+    licence: str
+    # "direct": `url` with {file} filled in. "zip": an archive of the files. "by hand": a page for a person.
+    # "bundled": part of this package.
+    access: Literal["direct", "zip", "by hand", "bundled"] = "direct"
+    sha256: str = ""  # of the files in a row; only the start of it where the publisher gives no more
+    kitti_epe: float | None = None  # as published, on the training pairs of KITTI 2015
+    kitti_epe_source: str = ""
+
+
+SPYNET_SETS = {  # the letter in the file names: training data, checksum
+    "F": ("sintel-final", "52f4876e7757259660a8a847de514c46af6424bea29d53e75f2ca8e5dcdbe306"),
+    "C": ("sintel-clean", "ec14bc922881d02f75d7929c9ce13862775fd6299ae59c55b7e5d51e73130187"),
+    "K": ("kitti", "b07887e76011a44829d57d5174e1d082305dba9f04574d895e9bcd63bc3d2fea"),
+    "3": ("chairs-final", "2944607b3a8e2cf39a0cc9ded8863580d02af9caefc96dcdcd118d8707fd4698"),
+    "4": ("chairs-clean", "00fb4fefd75a308e4ad37f6db22f0760422c02d3a5780ab6bba5a280d8dac153"),
+}
+
+
+def spynet_level(level: int, letter: str) -> int:
+    """The level whose files a level reads: the Chairs sets have none of their own for the finest."""
+    return min(level, 5) if letter.isdigit() else level
+
+
+def _spynet(letter: str, sha256: str) -> WeightSet:
+    files = [
+        f"modelL{level}_{letter}-{layer}-{part}.pth.tar"
+        for level in range(1, spynet_level(6, letter) + 1)
+        for layer in range(1, 6)
+        for part in ("weight", "bias")
+    ]
+    url = (
+        "https://raw.githubusercontent.com/anuragranj/flowattack/"
+        "34a17f5c4a877b1b49c4cdd30961000fe5072baf/models/spynet_models/{file}"
+    )
+    licence = "Max Planck: non-commercial research, no passing on"
+    return WeightSet(("spynet",), tuple(files), url, licence, sha256=sha256)
+
+
+def _raft(network: str, variant: str, sha256: str = "", kitti_epe: float | None = None) -> WeightSet:
+    url = "https://www.dropbox.com/s/4j4z58wuv8o0mfz/models.zip?dl=1"
+    source = "Scheurer et al." if variant == "kitti" else "torchvision"
+    return WeightSet(
+        (network,), (f"raft-{variant}.pth",), url, "BSD-3-Clause", "zip", sha256, kitti_epe, source
+    )
+
+
+def _torchvision(name: str, sha256: str, kitti_epe: float | None = None) -> WeightSet:
+    network = "raft_small" if "small" in name else "raft"
+    files, url = (f"{name}-{sha256}.pth",), "https://download.pytorch.org/models/{file}"
+    networks = (f"{network}_torchvision", network)
+    return WeightSet(networks, files, url, "BSD-3-Clause", "direct", sha256, kitti_epe, "torchvision")
+
+
+CATALOGUE: dict[str, WeightSet] = {
+    "flownet2-c": WeightSet(
+        ("flownetc",),
+        ("FlowNet2-C_checkpoint.pth.tar",),
+        "https://drive.google.com/file/d/1elgK52N4EQVi5ywN2Ky4qWvweLh8RE2U/view",
+        "research only",
+        "by hand",
+    ),
+    "raft-kitti": _raft("raft", "kitti", kitti_epe=0.63),
+    "raft-sintel": _raft("raft", "sintel"),
+    "raft-things": _raft("raft", "things", kitti_epe=5.02),
+    "raft-chairs": _raft("raft", "chairs"),
+    "raft-small": _raft(
+        "raft_small", "small", "c7d41b9cc88442bb8aa911dbb33086dac55a226394b142937ff22d5578717332", 7.66
+    ),
+    "torchvision-raft-sintel-v2": _torchvision("raft_large_C_T_SKHT_V2", "ff5fadd5"),
+    "torchvision-raft-sintel-v1": _torchvision("raft_large_C_T_SKHT_V1", "0b8c9e55"),
+    "torchvision-raft-kitti-v2": _torchvision("raft_large_C_T_SKHT_K_V2", "b5c70766"),
+    "torchvision-raft-kitti-v1": _torchvision("raft_large_C_T_SKHT_K_V1", "4a6a5039"),
+    "torchvision-raft-things-v2": _torchvision("raft_large_C_T_V2", "1bb1363a", 4.51),
+    "torchvision-raft-things-v1": _torchvision("raft_large_C_T_V1", "22a6c225", 5.02),
+    "torchvision-raft-small-v2": _torchvision("raft_small_C_T_V2", "01064c6d", 7.60),
+    "torchvision-raft-small-v1": _torchvision("raft_small_C_T_V1", "ad48884c", 7.66),
+    **{f"spynet-{data}": _spynet(letter, sha256) for letter, (data, sha256) in SPYNET_SETS.items()},
+}
+
+
+def default_weights(network: str) -> str:
+    for name, weight_set in CATALOGUE.items():
+        if network in weight_set.networks:
+            return name
+    raise InputError(f"The catalogue has no weights for {network}. Give the path of a checkpoint.")

@@ -1,0 +1,26 @@
+import os
+import pathlib
+
+import jax
+import jaxtyping
+import pytest
+
+# While tests run, every shape annotation is checked and implicit broadcasting of ranks is an error.
+jaxtyping.install_import_hook("jaxflow", "beartype.beartype")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXFLOW_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder with real data and published weights, which may not be part of this repository."""
+    if not os.environ.get("JAXFLOW_TEST_DATA"):
+        pytest.skip("needs real samples: set JAXFLOW_TEST_DATA (see docs/development.md)")
+    return pathlib.Path(os.environ["JAXFLOW_TEST_DATA"]).resolve()
