@@ -22,3 +22,8 @@ def replacing(path: Path) -> Iterator[Path]:
         draft = Path(folder, path.name)
         yield draft
         draft.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, "utf-8", errors="backslashreplace", newline="")

@@ -58,9 +58,7 @@ def load_network(
         label = "The given mapping" if isinstance(source, Mapping) else os.fspath(source)
         more = f", and {len(faults) - 1} more tensors do not fit" if len(faults) > 1 else ""
         fitting = next((other for other in NETWORKS if _fits(other, tensors)), None)
-        remedy = (
-            f"It fits the network {fitting}." if fitting else "It fits no network; see `jaxflow weights`."
-        )
+        remedy = f"It fits the network {fitting}." if fitting else "It fits no network; see `jaxflow weights`."
         raise InputError(f"{label} is not a checkpoint of {name}: {faults[0]}{more}.\n{remedy}")
     fill(network, keys, tensors, jnp.dtype(precision))
     return network

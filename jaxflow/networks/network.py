@@ -46,9 +46,7 @@ class Network(nnx.Module):
         return crop(flow, self.margins(frames.shape[1:3]))
 
 
-def standardise(
-    frames: Frames, mean: tuple[float, ...], deviation: tuple[float, ...] = (1.0, 1.0, 1.0)
-) -> Frames:
+def standardise(frames: Frames, mean: tuple[float, ...], deviation: tuple[float, ...] = (1.0, 1.0, 1.0)) -> Frames:
     return (frames - jnp.array(mean)[None, None, None]) / jnp.array(deviation)[None, None, None]
 
 

@@ -21,8 +21,7 @@ _LEVELS = range(1, 7)  # from coarse to fine, as the weight files count
 def _layout(letter: str) -> KeyLayout:
     """Each tensor is a file of its own, named after its level, its weight set and its layer."""
     return tuple(
-        (rf"^levels\.{level}\.convs\.(\d)\.", rf"modelL{spynet_level(level, letter)}_{letter}-\1-")
-        for level in _LEVELS
+        (rf"^levels\.{level}\.convs\.(\d)\.", rf"modelL{spynet_level(level, letter)}_{letter}-\1-") for level in _LEVELS
     )
 
 

@@ -39,22 +39,20 @@ def conv(
     return _plain(x, kernel, margins, stride, dilation, groups)
 
 
-def conv_transpose(
-    x: Float[Array, "*n h w c"], kernel: Float[Array, "4 4 c out"]
-) -> Float[Array, "*n 2*h 2*w out"]:
+def conv_transpose(x: Float[Array, "*n h w c"], kernel: Float[Array, "4 4 c out"]) -> Float[Array, "*n 2*h 2*w out"]:
     """The 4×4 transposed convolution that doubles the size: per axis, out[2i + j − 1] += x[i] · kernel[j].
 
     Each output reads 2×2 inputs, so this is a 2×2 convolution to four output phases.
     """
     inputs, outputs = kernel.shape[2:]
     phases = kernel.reshape(2, 2, 2, 2, inputs, outputs)[::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5)
-    blocks = conv(x, phases.reshape(2, 2, inputs, 4 * outputs), padding=1)
-    return crop(depth_to_space(blocks, 2), ((1, 1), (1, 1)))
+    rim = ((1, 1), (1, 1))
+    # Padded here: an output larger than its input sends a CPU's weight gradient down a far slower path.
+    blocks = conv(pad(x, rim), phases.reshape(2, 2, inputs, 4 * outputs), padding=0)
+    return crop(depth_to_space(blocks, 2), rim)
 
 
-def _plain(
-    x: Array, kernel: Array, margins: Margins, stride: int = 1, dilation: int = 1, groups: int = 1
-) -> Array:
+def _plain(x: Array, kernel: Array, margins: Margins, stride: int = 1, dilation: int = 1, groups: int = 1) -> Array:
     y = jax.lax.conv_general_dilated(
         x.reshape(-1, *x.shape[-3:]),
         kernel,

@@ -25,9 +25,7 @@ def cost_pyramid(first: Float[Array, "h w c"], second: Float[Array, "h w c"], le
     return tuple(pyramid)
 
 
-def lookup(
-    pyramid: Pyramid, target: Float[Array, "h w 2"], radius: int
-) -> tuple[Pyramid, Float[Array, "h w costs"]]:
+def lookup(pyramid: Pyramid, target: Float[Array, "h w 2"], radius: int) -> tuple[Pyramid, Float[Array, "h w costs"]]:
     """Bilinear windows of side n = 2 · radius + 1 around each cell's target, with zeros off the map.
 
     Channel (l · n + i) · n + j is level l at (x / 2^l + i − radius, y / 2^l + j − radius).
@@ -63,9 +61,7 @@ def _window_index(shape: tuple[int, ...], corner: Array, side: int) -> tuple[tup
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _windows(maps: Array, corner: Array, side: int) -> tuple[Array, Array]:
     index, inside = _window_index(maps.shape, corner, side)
-    return maps, jnp.where(
-        inside, maps.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), 0
-    )
+    return maps, jnp.where(inside, maps.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), 0)
 
 
 def _windows_forward(maps: Array, corner: Array, side: int) -> tuple[tuple[Array, Array], Array]:

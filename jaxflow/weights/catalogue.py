@@ -1,6 +1,7 @@
 """The published weight sets: where each lies, its licence, its checksum and its published error."""
 
 import dataclasses
+from pathlib import Path
 from typing import Literal
 
 from jaxflow.errors import InputError
@@ -52,9 +53,7 @@ def _spynet(letter: str, sha256: str) -> WeightSet:
 def _raft(network: str, variant: str, sha256: str = "", kitti_epe: float | None = None) -> WeightSet:
     url = "https://www.dropbox.com/s/4j4z58wuv8o0mfz/models.zip?dl=1"
     source = "Scheurer et al." if variant == "kitti" else "torchvision"
-    return WeightSet(
-        (network,), (f"raft-{variant}.pth",), url, "BSD-3-Clause", "zip", sha256, kitti_epe, source
-    )
+    return WeightSet((network,), (f"raft-{variant}.pth",), url, "BSD-3-Clause", "zip", sha256, kitti_epe, source)
 
 
 def _torchvision(name: str, sha256: str, kitti_epe: float | None = None) -> WeightSet:
@@ -96,3 +95,9 @@ def default_weights(network: str) -> str:
         if network in weight_set.networks:
             return name
     raise InputError(f"The catalogue has no weights for {network}. Give the path of a checkpoint.")
+
+
+def identify(weights: str) -> WeightSet | None:
+    """The entry of a catalogue name, or of a file that still has its published name."""
+    by_file = (entry for entry in CATALOGUE.values() if entry.files == (Path(weights).name,))
+    return CATALOGUE.get(weights) or next(by_file, None)

@@ -38,9 +38,7 @@ def unwrap(saved: Mapping[Any, Any]) -> Tensors:
     """The weights alone: out of a training checkpoint, and without the `module.` of `DataParallel`."""
     saved = next((saved[key] for key in _WRAPPERS if isinstance(saved.get(key), Mapping)), saved)
     return {
-        str(key).removeprefix("module."): np.asarray(value)
-        for key, value in saved.items()
-        if hasattr(value, "shape")
+        str(key).removeprefix("module."): np.asarray(value) for key, value in saved.items() if hasattr(value, "shape")
     }
 
 
@@ -53,9 +51,7 @@ def write_checkpoint(path: Path, tensors: Tensors) -> None:
 
 def _read(path: Path) -> Any:
     if path.stat().st_size > MAX_CHECKPOINT_BYTES:
-        raise InputError(
-            f"{path} is larger than {MAX_CHECKPOINT_BYTES >> 30} GiB, the limit for a checkpoint."
-        )
+        raise InputError(f"{path} is larger than {MAX_CHECKPOINT_BYTES >> 30} GiB, the limit for a checkpoint.")
     content = path.read_bytes()
     try:
         return safetensors.numpy.load(content) if content[8:9] == b"{" else read_torch(content)

@@ -62,9 +62,7 @@ def fill(module: nnx.Module, layout: KeyLayout, tensors: Mapping[str, Any], dtyp
         if not np.isfinite(stored).all():
             raise InputError(f"The weight {key} holds NaN or infinity. Use another checkpoint.")
         held = stored.transpose(parameter.stored_axes)
-        parameter.set_value(
-            jax.device_put(held if parameter.keep_float32 else held.astype(dtype, copy=False))
-        )
+        parameter.set_value(jax.device_put(held if parameter.keep_float32 else held.astype(dtype, copy=False)))
 
 
 def export(module: nnx.Module, layout: KeyLayout) -> dict[str, np.ndarray]:
@@ -75,9 +73,9 @@ def export(module: nnx.Module, layout: KeyLayout) -> dict[str, np.ndarray]:
     }
 
 
-def weights_hash(network: Any) -> str:
+def values_hash(tree: Any) -> str:
     """SHA-256 over a pytree's values, so the same weights have one hash in any container."""
     digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(network):
+    for leaf in jax.tree.leaves(tree):
         digest.update(np.asarray(leaf).tobytes())
     return digest.hexdigest()

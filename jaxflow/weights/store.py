@@ -79,9 +79,7 @@ def _download(weight_set: WeightSet, path: Path) -> None:
         downloader(url, str(draft), None)
         if weight_set.access == "zip":
             with zipfile.ZipFile(draft) as archive:
-                content = archive.read(
-                    {Path(member).name: member for member in archive.namelist()}[path.name]
-                )
+                content = archive.read({Path(member).name: member for member in archive.namelist()}[path.name])
             draft.write_bytes(content)
 
 

@@ -142,6 +142,4 @@ def _tensor(view: _View, storage: np.ndarray) -> np.ndarray:
         raise ValueError(f"it claims a tensor of more than {MAX_TENSOR_VALUES} values")
     # The constructor refuses a view that reaches outside its buffer.
     strides = [int(stride) * storage.itemsize for stride in view.strides]
-    return np.ndarray(
-        view.shape, storage.dtype, storage.view(np.uint8), int(view.offset) * storage.itemsize, strides
-    )
+    return np.ndarray(view.shape, storage.dtype, storage.view(np.uint8), int(view.offset) * storage.itemsize, strides)

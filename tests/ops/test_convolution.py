@@ -56,9 +56,7 @@ def test_every_formulation_equals_the_plain_convolution(
 def test_transposed_convolution_equals_the_dilated_one():
     assert_same_with_gradients(
         conv_transpose,
-        lambda x, k: jax.lax.conv_general_dilated(
-            x, k[::-1, ::-1], (1, 1), [(2, 2)] * 2, (2, 2), None, LAYOUT
-        ),
+        lambda x, k: jax.lax.conv_general_dilated(x, k[::-1, ::-1], (1, 1), [(2, 2)] * 2, (2, 2), None, LAYOUT),
         normal(0, 2, 5, 7, 3),
         normal(1, 4, 4, 3, 2),
     )

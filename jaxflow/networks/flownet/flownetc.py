@@ -57,9 +57,7 @@ class FlowNetC(Network):
     def normalise(self, frames: Frames) -> Frames:
         return frames - jnp.mean(frames, (0, 1, 2), keepdims=True) if self.subtract_mean else 2 * frames - 1
 
-    def predict(
-        self, frames: Frames
-    ) -> tuple[list[Float[Array, "_h _w 2"]], Float[Array, "h//8 w//8 shifts"]]:
+    def predict(self, frames: Frames) -> tuple[list[Float[Array, "_h _w 2"]], Float[Array, "h//8 w//8 shifts"]]:
         """From normalised frames, the unscaled flows of levels 2 to 6 and the cost volume."""
         level2 = run_convs(self.encoder[1], run_convs(self.encoder[0], frames))
         first, second = run_convs(self.encoder[2], level2)

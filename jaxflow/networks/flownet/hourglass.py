@@ -41,18 +41,14 @@ def run_convs(convs: Sequence[Conv], x: Float[Array, "*n h w c"]) -> Float[Array
 class Decoder(nnx.Module):
     """Predicts a flow at every level from the level's own features and the coarser level's."""
 
-    def __init__(
-        self, finest: int, skips: Sequence[int], deconvs: Sequence[int], *, bias: bool = True
-    ) -> None:
+    def __init__(self, finest: int, skips: Sequence[int], deconvs: Sequence[int], *, bias: bool = True) -> None:
         """`skips` are the features' widths and `deconvs` those of the upsampled ones, from fine to coarse."""
         self.levels = tuple(str(level) for level in range(finest, finest + len(skips)))
         joined = [skip + deconv + 2 for skip, deconv in zip(skips, deconvs, strict=False)] + [skips[-1]]
         finer = list(zip(self.levels, joined[1:], deconvs, strict=False))
         self.deconv = nnx.Dict({level: ConvTranspose(c, out, bias=bias) for level, c, out in finer})
         self.upsample_flow = nnx.Dict({level: ConvTranspose(2, 2, bias=bias) for level, _, _ in finer})
-        self.predict_flow = nnx.Dict(
-            {level: Conv(c, 2) for level, c in zip(self.levels, joined, strict=True)}
-        )
+        self.predict_flow = nnx.Dict({level: Conv(c, 2) for level, c in zip(self.levels, joined, strict=True)})
 
     def __call__(self, skips: Sequence[Float[Array, "_h _w _c"]]) -> list[Float[Array, "_h _w 2"]]:
         """The flow of each level; both lists run from fine to coarse."""

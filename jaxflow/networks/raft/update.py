@@ -85,9 +85,7 @@ class UpdateBlock(nnx.Module):
         self.hidden_width, context, motion = (96, 64, 82) if small else (128, 128, 128)
         kernels = {"square": (3, 3)} if small else {"across": (1, 5), "down": (5, 1)}
         self.encoder = MotionEncoder(costs, small)
-        self.gru = nnx.Dict(
-            {name: ConvGru(self.hidden_width, context + motion, k) for name, k in kernels.items()}
-        )
+        self.gru = nnx.Dict({name: ConvGru(self.hidden_width, context + motion, k) for name, k in kernels.items()})
         self.gru_order = tuple(kernels)
         self.flow_head = Head(self.hidden_width, 128 if small else 256, 2, 3)
         self.mask = None if small else Head(self.hidden_width, 256, 9 * 64, 1)
@@ -104,7 +102,5 @@ class UpdateBlock(nnx.Module):
         h, w, _ = flow.shape
         weights = jax.nn.softmax(0.25 * self.mask(hidden).reshape(h, w, 9, 64), 2)
         around = pad(8 * flow, ((1, 1), (1, 1)))
-        mixed = sum(
-            weights[:, :, k, :, None] * around[k // 3 : k // 3 + h, k % 3 : k % 3 + w, None] for k in range(9)
-        )
+        mixed = sum(weights[:, :, k, :, None] * around[k // 3 : k // 3 + h, k % 3 : k % 3 + w, None] for k in range(9))
         return depth_to_space(jnp.reshape(mixed, (h, w, -1)), 8)

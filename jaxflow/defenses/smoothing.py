@@ -1,0 +1,36 @@
+"""LGS: Local Gradients Smoothing (Naseer et al., WACV 2019)."""
+
+import jax
+
+from jaxflow import defaults
+from jaxflow.arrays import Image
+from jaxflow.defenses import bpda
+from jaxflow.defenses.detection import Level, detect
+
+LGS_ORDER = 1
+
+
+@jax.jit(static_argnames=("block_size", "overlap", "filter_gradient"))
+def lgs(
+    image: Image,
+    *,
+    block_size: int = defaults.BLOCK_SIZE,
+    overlap: int = defaults.OVERLAP,
+    threshold: Level = defaults.THRESHOLD,
+    smoothing: Level = defaults.LGS_SMOOTHING,
+    filter_gradient: str = "votes",
+) -> Image:
+    """Darken the image where its first derivatives are dense: I · (1 − clip(smoothing · F, 0, 1)).
+
+    `filter_gradient` is the block filter's backward rule: "votes" as in the paper's code, or "identity" as
+    in its text.
+    """
+    flagged = detect(
+        image,
+        LGS_ORDER,
+        block_size=block_size,
+        overlap=overlap,
+        threshold=threshold,
+        filter_gradient=filter_gradient,
+    )
+    return image * (1 - bpda.clip(smoothing * flagged))[..., None]
