@@ -1,0 +1,60 @@
+"""A video as a dataset, streamed so that memory does not grow with its length."""
+
+import collections
+import threading
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from jaxflow.arrays import Size
+from jaxflow.data.dataset import Dataset, Example, stack_frames
+from jaxflow.errors import InputError
+
+_KEPT_FRAMES = 16  # the loader's threads ask for neighbouring pairs slightly out of order
+_WHOLE = 0.9  # some containers only estimate their frame count, from the duration
+
+
+def video(path: Path, frame_count: int) -> Dataset:
+    reader = _Reader(path)
+    if reader.length < frame_count:
+        raise InputError(f"{path} has {reader.length} frames, but the network needs {frame_count}.")
+    names = [f"{start + frame_count - 2:06}" for start in range(reader.length - frame_count + 1)]
+
+    def read(index: int, size: Size | None) -> Example:
+        return Example(names[index], stack_frames(reader.frames(range(index, index + frame_count)), size), None)
+
+    return Dataset(names, read)
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():  # OpenCV would also open cameras and URLs
+            raise InputError(f"{path} is not a file. Give a video, or frames:DIR for a folder of images.")
+        self.path = path
+        self.capture = cv2.VideoCapture(str(path.resolve()))
+        claimed = self.capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        self.length = sum(1 for _ in iter(self.capture.grab, False))
+        if self.length == 0 or self.length < _WHOLE * claimed:
+            raise InputError(f"{path} is not a video, or is cut short after {self.length} frames. Replace it.")
+        self.position = self.length
+        self.recent: collections.OrderedDict[int, np.ndarray] = collections.OrderedDict()
+        self.lock = threading.Lock()
+
+    def frames(self, numbers: range) -> list[np.ndarray]:
+        with self.lock:
+            return [self._frame(number) for number in numbers]
+
+    def _frame(self, number: int) -> np.ndarray:
+        if number not in self.recent and not self.position <= number < self.position + _KEPT_FRAMES:
+            self.capture.set(cv2.CAP_PROP_POS_FRAMES, number)
+            self.position = number
+        while number not in self.recent:
+            decoded, pixels = self.capture.read()
+            if not decoded:
+                raise InputError(f"{self.path} is damaged at frame {self.position}. Replace it.")
+            self.recent[self.position] = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+            self.position += 1
+            if len(self.recent) > _KEPT_FRAMES:
+                self.recent.popitem(last=False)
+        return self.recent[number]
