@@ -1,0 +1,17 @@
+"""Patches, their placement, and the step that trains them."""
+
+from jaxflow.attack.optimizers import Setting
+from jaxflow.attack.patch import checkerboard, disc_patch, load_patch, random_patch, save_patch
+from jaxflow.attack.placement import Placement
+from jaxflow.attack.step import Attack
+
+__all__ = [
+    "Attack",
+    "Placement",
+    "Setting",
+    "checkerboard",
+    "disc_patch",
+    "load_patch",
+    "random_patch",
+    "save_patch",
+]

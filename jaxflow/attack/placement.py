@@ -1,0 +1,103 @@
+"""Where a patch goes: drawing a pose, and rendering the patch in it."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxflow import defaults
+from jaxflow.arrays import Mask, Overlay, Patch, Scalar, Size
+from jaxflow.errors import InputError
+from jaxflow.ops.padding import pad
+from jaxflow.ops.sampling import pixel_grid, sample
+
+
+class Pose(NamedTuple):
+    corner: Int[Array, " 2"]  # top-left, before the patch is turned and scaled about its middle
+    angle: Scalar  # radians
+    scale: Scalar
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """A random pose wholly inside the frame or, given a `position`, the patch as it is with its corner there."""
+
+    position: tuple[int, int] | None = None
+    max_angle: float | int = defaults.MAX_ANGLE  # degrees
+    max_zoom: float | int = defaults.MAX_ZOOM  # the scale is 1 ± this
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.max_angle <= 180 and 0 <= self.max_zoom < 1):
+            raise InputError("max_angle must be from 0 to 180 degrees, and max_zoom from 0 to below 1.")
+
+    def check(self, patch: Patch, size: Size) -> None:
+        """Refuse a patch that some pose would take out of the frame. Not for use under `jit`."""
+        rows, columns, _ = patch.shape
+        if self.position is not None:
+            fits = all(0 <= self.position[axis] <= size[axis] - patch.shape[axis] for axis in range(2))
+        else:
+            fits = rows <= size[0] and columns <= size[1] and bool(self._fits_every_pose(patch, size))
+        if not fits:
+            where = "in every pose" if self.position is None else f"at {self.position}"
+            raise InputError(
+                f"A {rows}×{columns} patch does not fit into {size[0]}×{size[1]} frames {where}.\n"
+                "Choose a smaller patch, larger frames or another position."
+            )
+
+    @jax.jit(static_argnums=2)
+    def _fits_every_pose(self, patch: Patch, size: Size) -> Array:
+        angles = jnp.radians(jnp.linspace(-self.max_angle, self.max_angle, 181))
+        low, high = jax.lax.map(lambda a: _corner_range(patch, a, jnp.float32(1 + self.max_zoom), size), angles)
+        return (low <= high).all()
+
+    def draw(self, key: PRNGKeyArray, patch: Patch, size: Size) -> Pose:
+        if self.position is not None:
+            return Pose(jnp.array(self.position), jnp.float32(0), jnp.float32(1))
+        shape_key, corner_key = jax.random.split(key)
+        turn, zoom = jax.random.uniform(shape_key, (2,), minval=-1, maxval=1)
+        angle, scale = turn * math.radians(self.max_angle), 1 + zoom * self.max_zoom
+        low, high = _corner_range(patch, angle, scale, size)
+        return Pose(jax.random.randint(corner_key, (2,), low, high + 1), angle, scale)
+
+    def render(self, patch: Patch, pose: Pose, size: Size) -> Overlay:
+        """One bilinear sampling, which at angle 0 and scale 1 is an exact copy."""
+        # Only a window that holds every pose is sampled, not the frame.
+        side = math.ceil((math.hypot(*patch.shape[:2]) + 2) * (1 + self.max_zoom)) + 3
+        window = (min(side, size[0]), min(side, size[1]))
+        middle = pose.corner + _half(patch)
+        origin = jnp.clip(jnp.round(middle - side / 2).astype(int), 0, jnp.array(size) - jnp.array(window))
+        x, y = jnp.unstack((pixel_grid(window) + (origin - middle)[None, None, ::-1]) / pose.scale, axis=-1)
+        cos, sin = jnp.cos(pose.angle), jnp.sin(pose.angle)
+        points = jnp.stack([cos * x + sin * y, cos * y - sin * x], -1) + _half(patch)[None, None, ::-1]
+        rim = ((1, 1), (1, 1))
+        rimmed = jnp.concatenate([pad(patch[..., :3], rim, mode="edge"), pad(patch[..., 3:], rim)], -1)
+        posed = sample(rimmed, points + 1, "edge")
+        return jax.lax.dynamic_update_slice(jnp.zeros((*size, 4)), posed, (*origin, 0))
+
+    @jax.jit(static_argnums=3)
+    def place(self, key: PRNGKeyArray, patch: Patch, size: Size) -> Overlay:
+        return self.render(patch, self.draw(key, jax.lax.stop_gradient(patch), size), size)
+
+
+def outside(overlay: Overlay) -> Mask:
+    """The pixels that the patch does not touch."""
+    return overlay[..., 3] == 0
+
+
+def _half(patch: Patch) -> Float[Array, " 2"]:
+    """From the centre of the first pixel to the middle, as (row, column)."""
+    return (jnp.array(patch.shape[:2]) - 1) / 2
+
+
+def _corner_range(patch: Patch, angle: Scalar, scale: Scalar, size: Size) -> tuple[Array, Array]:
+    """The least and the greatest corner that keep every visible pixel in the frame."""
+    half, cos, sin = _half(patch), jnp.cos(angle), jnp.sin(angle)
+    y, x = jnp.indices(patch.shape[:2]) - half[:, None, None]
+    turned = jnp.abs(jnp.stack([sin * x + cos * y, cos * x - sin * y]))
+    bleed = jnp.abs(cos) + jnp.abs(sin)  # bilinear sampling spreads a pixel up to its neighbours
+    reach = scale * (jnp.max(turned * (patch[None, ..., 3] > 0), (1, 2)) + bleed)
+    return jnp.ceil(reach - 1 - half).astype(int), jnp.floor(jnp.array(size) - half - reach).astype(int)
