@@ -1,0 +1,26 @@
+"""jaxflow demo"""
+
+import copy
+import sys
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from jaxflow.attack import load_patch
+from jaxflow.cli import assemble, attack, evaluate
+from jaxflow.errors import check_choice
+
+
+def run(config: ConfigDict, workdir: Path) -> None:
+    patches, curves = evaluate.patches_from(config, config.patch), {}
+    for defense in config.defense:
+        check_choice("defense", defense, assemble.DEFENSES)
+    for defense in config.defense:
+        name = "vanilla" if defense == "none" else f"{defense}-aware"
+        print(f"The {name} patch against {config.network}:", file=sys.stderr)
+        against_one = copy.deepcopy(config)
+        against_one.defense = [defense]
+        attack.train(against_one, workdir / name)
+        patches[name] = load_patch(workdir / name / "patch.png")
+        curves[f"Training of the {name} patch"] = workdir / name / "loss.png"
+    evaluate.score(config, workdir, patches, curves)

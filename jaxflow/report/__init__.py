@@ -1,0 +1,1 @@
+"""What a person sees: tables, figures and the HTML page."""
