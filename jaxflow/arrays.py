@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from jaxtyping import Array, Bool, Float
+import numpy as np
+from jaxtyping import Array, Bool, Float, Shaped
 
 Size: TypeAlias = tuple[int, int]  # (rows, columns)
 Scalar: TypeAlias = Float[Array, ""]
@@ -17,3 +18,7 @@ Overlay: TypeAlias = Float[Array, "h w 4"]  # a patch in its pose, on a transpar
 
 Defense: TypeAlias = Callable[[Image], Image]
 FlowFunction: TypeAlias = Callable[[Frames], Flow]
+
+
+def size_of(x: Shaped[Array | np.ndarray, "*n h w c"]) -> Size:
+    return x.shape[-3], x.shape[-2]

@@ -4,6 +4,9 @@ A new layer holds only shapes; `jaxflow.weights.fill` gives it values. A layer c
 weights, and normalisation statistics are always float32.
 """
 
+import itertools
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -60,6 +63,22 @@ class ConvTranspose(nnx.Module):
         return add_bias(conv_transpose(x, self.weight[...]), self.bias)
 
 
+class Linear(nnx.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        self.weight, self.bias = unfilled(outputs, inputs, axes=(1, 0)), unfilled(outputs)
+
+    def __call__(self, x: Float[Array, "*n c"]) -> Float[Array, "*n out"]:
+        return add_bias(x.astype(self.weight.dtype) @ self.weight[...], self.bias)
+
+
+class LayerNorm(nnx.Module):
+    def __init__(self, channels: int, epsilon: float = _EPSILON) -> None:
+        self.weight, self.bias, self.epsilon = unfilled(channels), unfilled(channels), epsilon
+
+    def __call__(self, x: Float[Array, "*n c"]) -> Float[Array, "*n c"]:
+        return add_bias(_standardise(x, -1, self.epsilon) * jnp.broadcast_to(self.weight[...], x.shape), self.bias)
+
+
 class BatchNorm(nnx.Module):
     """In inference mode: the stored statistics."""
 
@@ -75,9 +94,41 @@ class BatchNorm(nnx.Module):
 
 
 def instance_norm(x: Float[Array, "*n h w c"]) -> Float[Array, "*n h w c"]:
-    centred = x - jnp.mean(x, (-3, -2), jnp.float32, keepdims=True)
-    variance = jnp.mean(centred**2, (-3, -2), keepdims=True)
-    return (centred * jax.lax.rsqrt(variance + _EPSILON)).astype(x.dtype)
+    return _standardise(x, (-3, -2), _EPSILON)
+
+
+def _standardise(x: Array, axes: int | tuple[int, ...], epsilon: float) -> Array:
+    centred = x - jnp.mean(x, axes, jnp.float32, keepdims=True)
+    return (centred * jax.lax.rsqrt(jnp.mean(centred**2, axes, keepdims=True) + epsilon)).astype(x.dtype)
+
+
+def activate(x: Float[Array, "*n"], slope: float = 0.1) -> Float[Array, "*n"]:
+    """The leaky ReLU, by default with FlowNet's slope."""
+    return jax.nn.leaky_relu(x, slope)
+
+
+def conv_chain(*widths: int, kernel: int = 3, stride: int = 1) -> nnx.List:
+    """Convolutions from each width to the next. The kernel and the stride are the first one's; the rest are 3×3."""
+    first, *rest = itertools.pairwise(widths)
+    return nnx.List([Conv(*first, kernel, stride=stride), *(Conv(*pair) for pair in rest)])
+
+
+def run_convs(
+    convs: Sequence[Conv], x: Float[Array, "*n h w c"], slope: float = 0.1
+) -> Float[Array, "*n rows columns out"]:
+    """Each convolution in turn, each followed by a leaky ReLU."""
+    for layer in convs:
+        x = activate(layer(x), slope)
+    return x
+
+
+def encode(encoder: nnx.Dict, x: Float[Array, "*n h w c"], slope: float = 0.1) -> list[Float[Array, "*n _h _w _c"]]:
+    """The features of each level, from an encoder that holds a chain of convolutions under each level's number."""
+    features = []
+    for level in sorted(encoder):
+        x = run_convs(encoder[level], x, slope)
+        features.append(x)
+    return features
 
 
 def join(*parts: Float[Array, "*n _channels"]) -> Float[Array, "*n channels"]:

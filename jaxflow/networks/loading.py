@@ -2,25 +2,38 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, get_args
+from collections.abc import Mapping
+from typing import Any, cast, get_args
 
 import jax.numpy as jnp
 
 from jaxflow.errors import InputError, check_choice
-from jaxflow.networks.flownet.flownetc import FlowNetC, flownetc_mini
+from jaxflow.networks.back2future import Back2Future
+from jaxflow.networks.dicl.dicl import Dicl, EdgePaddedDicl
+from jaxflow.networks.flowformer.flowformer import FlowFormer
+from jaxflow.networks.flownet.flownet2 import FlowNet2
+from jaxflow.networks.flownet.flownetc import FlowNetC, FlowNetCMini, FlowNetCRobust
 from jaxflow.networks.network import Convention, Network
-from jaxflow.networks.raft.raft import Raft, RaftSmall
+from jaxflow.networks.pwcnet import PwcNet
+from jaxflow.networks.raft.raft import Gma, Raft, RaftSmall
 from jaxflow.networks.spynet import SpyNet
-from jaxflow.weights.catalogue import default_weights
+from jaxflow.weights.catalogue import default_weights, identify
 from jaxflow.weights.checkpoint import unwrap
 from jaxflow.weights.fill import fill, match_keys
 from jaxflow.weights.store import load_weights
 
-# Each takes the convention. Its keyword-only parameters are the network's settings.
-NETWORKS: dict[str, Callable[..., Network]] = {
+NETWORKS: dict[str, type[Network]] = {
+    "back2future": Back2Future,
+    "dicl": Dicl,
+    "dicl_sintel": EdgePaddedDicl,
+    "dicl_things": EdgePaddedDicl,
+    "flowformer": FlowFormer,
+    "flownet2": FlowNet2,
     "flownetc": FlowNetC,
-    "flownetc_mini": flownetc_mini,
+    "flownetc_mini": FlowNetCMini,
+    "flownetc_robust": FlowNetCRobust,
+    "gma": Gma,
+    "pwcnet": PwcNet,
     "raft": Raft,
     "raft_small": RaftSmall,
     "raft_torchvision": Raft,
@@ -60,6 +73,10 @@ def load_network(
         fitting = next((other for other in NETWORKS if _fits(other, tensors)), None)
         remedy = f"It fits the network {fitting}." if fitting else "It fits no network; see `jaxflow weights`."
         raise InputError(f"{label} is not a checkpoint of {name}: {faults[0]}{more}.\n{remedy}")
+    # DICL's variants differ only in their padding, which no tensor shows.
+    entry = None if isinstance(source, Mapping) else identify(os.fspath(source))
+    if entry and NETWORKS[owner := entry.networks[-1]] is not NETWORKS[name] and _fits(owner, tensors):
+        raise InputError(f"{source} was trained for the network {owner}, not for {name}. Choose that one.")
     fill(network, keys, tensors, jnp.dtype(precision))
     return network
 
@@ -68,11 +85,13 @@ def build_network(name: str, convention: str = "trained", **settings: Any) -> Ne
     """A network that holds only the shapes of its weights."""
     check_choice("network", name, NETWORKS)
     check_choice("convention", convention, get_args(Convention))
-    parameters = inspect.signature(NETWORKS[name]).parameters.values()
+    parameters = inspect.signature(NETWORKS[name].__init__).parameters.values()
     known = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
     if unknown := sorted(settings.keys() - known):
         raise InputError(f"{name} has no setting {unknown[0]!r}. Its settings: {', '.join(known) or 'none'}.")
-    return NETWORKS[name](convention, **settings)
+    if settings.get("iterations", 1) < 1:
+        raise InputError(f"iterations must be at least 1, not {settings['iterations']}.")
+    return NETWORKS[name](cast(Convention, convention), **settings)
 
 
 def _fits(name: str, tensors: Mapping[str, Any]) -> bool:

@@ -7,12 +7,16 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Shaped
 
-from jaxflow.arrays import Flow, Frames, Size
+from jaxflow.arrays import Flow, Frames, Size, size_of
 from jaxflow.errors import InputError
 from jaxflow.ops.padding import Margins, crop, margins_to_multiple, pad
 from jaxflow.weights.fill import KeyLayout
 
 Convention: TypeAlias = Literal["trained", "wacv", "ranjan"]
+
+FLOW_SCALE = 20  # FlowNet and its descendants were trained to predict a twentieth of the flow
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
 class Network(nnx.Module):
@@ -23,6 +27,9 @@ class Network(nnx.Module):
     minimum_size: ClassVar[int] = 64
     key_layouts: ClassVar[tuple[KeyLayout, ...]] = ((),)
 
+    def __init__(self, convention: Convention = "trained") -> None:
+        """Builds the layers, without weights. A subclass's keyword-only parameters are its settings."""
+
     def estimate(self, frames: Frames) -> Flow:
         """The flow of frames in [0, 1] that are padded already."""
         raise NotImplementedError
@@ -31,7 +38,7 @@ class Network(nnx.Module):
         return margins_to_multiple(size, self.size_multiple, self.minimum_size)
 
     def pad(self, frames: Frames) -> Float[Array, "t rows columns 3"]:
-        return pad(frames, self.margins(frames.shape[1:3]), mode="edge")
+        return pad(frames, self.margins(size_of(frames)), mode="edge")
 
     @jax.jit
     def __call__(self, frames: Shaped[Array, "..."]) -> Flow:
@@ -43,12 +50,8 @@ class Network(nnx.Module):
         if not jnp.issubdtype(frames.dtype, jnp.floating):
             raise InputError(f"Frames must be floats in [0, 1], not {frames.dtype}. Divide them by 255.")
         flow = self.estimate(self.pad(frames.astype(jnp.float32)))
-        return crop(flow, self.margins(frames.shape[1:3]))
+        return crop(flow, self.margins(size_of(frames)))
 
 
 def standardise(frames: Frames, mean: tuple[float, ...], deviation: tuple[float, ...] = (1.0, 1.0, 1.0)) -> Frames:
     return (frames - jnp.array(mean)[None, None, None]) / jnp.array(deviation)[None, None, None]
-
-
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_DEVIATION = (0.229, 0.224, 0.225)

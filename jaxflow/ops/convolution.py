@@ -81,10 +81,12 @@ def _dense(x: Array, kernel: Array, margins: Margins) -> Array:
 def _strided_on_blocks(x: Array, kernel: Array, margins: Margins, stride: int) -> Array:
     """A strided convolution as an unstrided one over stride × stride blocks."""
     image_margins, kernel_margins, block_margins = [], [], []
-    for length, k, (zeros, _) in zip(x.shape[-3:-1], kernel.shape[:2], margins, strict=True):
+    for axis, k, (zeros, _) in zip((-3, -2), kernel.shape[:2], margins, strict=True):
         before = -(-zeros // stride)
         lead = before * stride - zeros  # zero taps that align the kernel with the blocks
-        outputs = (length + 2 * zeros - k) // stride + 1
+        outputs = (x.shape[axis] + 2 * zeros - k) // stride + 1
+        length = min(x.shape[axis], (outputs - 1) * stride + k - zeros)  # what any window reads
+        x = jax.lax.slice_in_dim(x, 0, length, axis=axis)
         blocks, taps = -(-length // stride), -(-(lead + k) // stride)
         image_margins.append((0, -length % stride))
         kernel_margins.append((lead, -(lead + k) % stride))

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxflow.arrays import size_of
 from jaxflow.ops.blocks import depth_to_space, space_to_depth
 from jaxflow.ops.padding import crop, margins_to_multiple, pad
 
@@ -18,7 +19,7 @@ def cost_volume(
     if stride == 1:
         return _tiled_costs(first, second, radius)
     # Shifts that are multiples of the stride never leave one of the stride² interleaved sub-grids.
-    margins = margins_to_multiple(first.shape[:2], stride, centred=False)
+    margins = margins_to_multiple(size_of(first), stride, centred=False)
     first, second = (space_to_depth(pad(x, margins), stride) for x in (first, second))
     rows, columns, _ = first.shape
     grids = (x.reshape(rows, columns, stride**2, -1) for x in (first, second))

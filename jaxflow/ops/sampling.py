@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxflow.arrays import Flow, Size
+from jaxflow.arrays import Flow, Size, size_of
 
 Border: TypeAlias = Literal["zeros", "edge", "wrap"]  # what a neighbour off the image counts as
+
+WHOLLY = 0.9999  # the share for `sample_inside` that drops every point with a neighbour off the image
 
 
 def pixel_grid(size: Size) -> Float[Array, "h w 2"]:
@@ -49,7 +51,13 @@ def stretch(points: Float[Array, "h w 2"]) -> Float[Array, "h w 2"]:
 
 def warp(image: Float[Array, "h w c"], flow: Flow, border: Border = "zeros") -> Float[Array, "h w c"]:
     """Read the image at each pixel's own position plus its flow."""
-    return sample(image, pixel_grid(flow.shape[:2]) + flow, border)
+    return sample(image, pixel_grid(size_of(flow)) + flow, border)
+
+
+def sample_inside(image: Float[Array, "h w c"], points: Float[Array, "*n 2"], share: float) -> Float[Array, "*n c"]:
+    """`sample`, but 0 wherever less than this share of a point's weight falls on the image."""
+    covered = sample(jnp.ones((*image.shape[:2], 1)), jax.lax.stop_gradient(points))
+    return jnp.where(covered >= share, sample(image, points), 0)
 
 
 def resize(

@@ -5,7 +5,14 @@ from tests.reference import expected, flow_and_gradient, relative_error, synthet
 
 # name: (the convention of its parity file, the limit for the flow)
 CASES = {
+    "back2future": ("trained", 3e-4),
+    "dicl": ("trained", 1e-4),
+    "flowformer": ("trained", 1e-4),
+    "flownet2": ("trained", 3e-4),
     "flownetc": ("wacv", 3e-4),
+    "flownetc_robust": ("wacv", 3e-4),
+    "gma": ("trained", 1e-4),
+    "pwcnet": ("wacv", 3e-4),
     "raft": ("trained", 1e-4),
     "raft_small": ("trained", 1e-4),
     "raft_small_torchvision": ("trained", 1e-4),
@@ -22,3 +29,17 @@ def test_flow_and_gradient_match_pytorch(name):
     flow, gradient = flow_and_gradient(network, unit_range(wanted["frames"]))
     assert relative_error(flow, wanted["flow"]) < limit
     assert relative_error(gradient[:, ::4, ::4], wanted["grad"]) < 2e-2
+
+
+@pytest.mark.parametrize("name", ["back2future", "flownet2"])
+def test_ranjan_convention_matches_his_code(name):
+    wanted = expected(name)
+    network = jaxflow.load_network(name, synthetic_checkpoint(name), convention="ranjan")
+    assert relative_error(network(unit_range(wanted["frames"]))[::4, ::4], wanted["flowattack_flow"]) < 3e-4
+
+
+def test_full_gradient_of_dicl_matches_pytorch():
+    wanted = expected("dicl")
+    network = jaxflow.load_network("dicl", synthetic_checkpoint("dicl"), full_gradient=True)
+    _, gradient = flow_and_gradient(network, unit_range(wanted["frames"]))
+    assert relative_error(gradient[:, ::4, ::4], wanted["grad_full"]) < 5e-2

@@ -32,9 +32,9 @@ def test_chained_lookups_equal_sampling_a_pooled_volume():
     offsets = pixel_grid((5, 5)).swapaxes(0, 1) - radius
 
     def chained(first, second, targets):
-        pyramid, found = cost_pyramid(first, second, 3), []
+        pyramid, found = cost_pyramid(first, second, 3, radius), []
         for target in targets:
-            pyramid, costs = lookup(pyramid, target, radius)
+            pyramid, costs = lookup(pyramid, target)
             found.append(costs)
         return jnp.stack(found)
 

@@ -1,15 +1,14 @@
-"""RAFT and RAFT-small: recurrent refinement of the flow by lookups in an all-pairs cost pyramid."""
+"""RAFT, RAFT-small and GMA: recurrent refinement of the flow by lookups in an all-pairs cost pyramid."""
 
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 
-from jaxflow.arrays import Flow, Frames
-from jaxflow.errors import InputError
+from jaxflow.arrays import Flow, Frames, size_of
 from jaxflow.networks.network import Convention, Network
 from jaxflow.networks.raft.encoder import ENCODER_KEYS, Encoder
-from jaxflow.networks.raft.update import UPDATE_KEYS, Features, Recurrence, UpdateBlock
+from jaxflow.networks.raft.update import UPDATE_KEYS, Context, Features, UpdateBlock
 from jaxflow.ops.cost_pyramid import Pyramid, cost_pyramid, lookup
 from jaxflow.ops.sampling import pixel_grid
 from jaxflow.weights.fill import KeyLayout
@@ -37,15 +36,16 @@ _TORCHVISION_KEYS: KeyLayout = (
 
 
 class Raft(Network):
+    """The original stops the flow's gradient between iterations; `full_gradient` lets it through."""
+
     small: ClassVar[bool] = False
+    aggregate: ClassVar[bool] = False
     size_multiple = 8
-    key_layouts = (_ORIGINAL_KEYS, _TORCHVISION_KEYS)
+    key_layouts: ClassVar[tuple[KeyLayout, ...]] = (_ORIGINAL_KEYS, _TORCHVISION_KEYS)
 
     def __init__(
         self, convention: Convention = "trained", *, iterations: int = 12, full_gradient: bool = False
     ) -> None:
-        if iterations < 1:
-            raise InputError(f"iterations must be at least 1, not {iterations}.")
         if self.small:
             self.fnet = Encoder((32, 64, 96), 128, "instance", bottleneck=True)
             self.cnet = Encoder((32, 64, 96), 160, "none", bottleneck=True)
@@ -53,32 +53,39 @@ class Raft(Network):
             self.fnet = Encoder((64, 96, 128), 256, "instance")
             self.cnet = Encoder((64, 96, 128), 256, "batch")
         self.radius = 3 if self.small else 4
-        self.update_block = UpdateBlock(_LEVELS * (2 * self.radius + 1) ** 2, small=self.small)
+        costs = _LEVELS * (2 * self.radius + 1) ** 2
+        self.update_block = UpdateBlock(costs, small=self.small, aggregate=self.aggregate)
         self.iterations, self.full_gradient = iterations, full_gradient
 
     def estimate(self, frames: Frames) -> Flow:
         frames = 2 * frames - 1
         first, second = self.fnet(frames)
-        pyramid = cost_pyramid(first * first.shape[-1] ** -0.5, second, _LEVELS)
-        hidden, passes = self.update_block.start(self.cnet(frames[0]))
-        flow = jnp.zeros((*hidden.shape[:2], 2))
+        pyramid = cost_pyramid(first * first.shape[-1] ** -0.5, second, _LEVELS, self.radius)
+        hidden, context = self.update_block.start(self.cnet(frames[0]))
+        flow = jnp.zeros((*size_of(hidden), 2))
         # Unrolled, which runs twice as fast as a scan; the inner jit still traces the body only once.
         for _ in range(self.iterations):
-            pyramid, hidden, flow = self._iterate(passes, pyramid, hidden, flow)
+            pyramid, hidden, flow = self._iterate(context, pyramid, hidden, flow)
         return self.update_block.upsample(flow, hidden)
 
     @jax.jit
     def _iterate(
-        self, passes: list[Recurrence], pyramid: Pyramid, hidden: Features, flow: Flow
+        self, context: Context, pyramid: Pyramid, hidden: Features, flow: Flow
     ) -> tuple[Pyramid, Features, Flow]:
-        if not self.full_gradient:
-            flow = jax.lax.stop_gradient(flow)
-        pyramid, costs = lookup(pyramid, pixel_grid(flow.shape[:2]) + flow, self.radius)
-        motion = self.update_block.encoder(costs, flow)
-        for gru in passes:
-            hidden = gru(hidden, motion)
-        return pyramid, hidden, flow + self.update_block.flow_head(hidden)
+        flow = flow if self.full_gradient else jax.lax.stop_gradient(flow)
+        pyramid, costs = lookup(pyramid, pixel_grid(size_of(flow)) + flow)
+        return pyramid, *self.update_block(context, hidden, costs, flow)
 
 
 class RaftSmall(Raft):
     small = True
+
+
+class Gma(Raft):
+    """Jiang et al., ICCV 2021. Six iterations are the defenses paper's; its authors run twelve."""
+
+    aggregate = True
+    key_layouts = (_ORIGINAL_KEYS,)
+
+    def __init__(self, convention: Convention = "trained", *, iterations: int = 6, full_gradient: bool = False) -> None:
+        super().__init__(convention, iterations=iterations, full_gradient=full_gradient)

@@ -1,7 +1,7 @@
 """RAFT's update block: motion features, a convolutional GRU, the flow step and the upsampling."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,19 +10,29 @@ from jaxtyping import Array, Float
 
 from jaxflow.arrays import Flow
 from jaxflow.networks.layers import Conv, add_bias, join
+from jaxflow.ops.attention import attention_weights
 from jaxflow.ops.blocks import depth_to_space
 from jaxflow.ops.convolution import conv
 from jaxflow.ops.padding import pad
 from jaxflow.ops.sampling import upsample
-from jaxflow.weights.fill import KeyLayout
+from jaxflow.weights.fill import KeyLayout, unfilled
 
 Features: TypeAlias = Float[Array, "h w _channels"]
 Recurrence: TypeAlias = Callable[[Features, Features], Features]  # (hidden state, motion) to the next state
+
+
+class Context(NamedTuple):
+    """What the update block derives once from the context features."""
+
+    passes: list[Recurrence]
+    attention: Float[Array, "cells cells"] | None
+
 
 UPDATE_KEYS: KeyLayout = (
     (r"gru\.square\.", "gru."),
     (r"gru\.across\.(conv.)", r"gru.\g<1>1"),
     (r"gru\.down\.(conv.)", r"gru.\g<1>2"),
+    (r"update_block\.aggregator\.to_qk\.", "att.to_qk."),
     (r"mask\.conv1\.", "mask.0."),
     (r"mask\.conv2\.", "mask.2."),
 )
@@ -80,9 +90,26 @@ class Head(nnx.Module):
         return self.conv2(jax.nn.relu(self.conv1(hidden))).astype(jnp.float32)
 
 
+class Aggregator(nnx.Module):
+    """GMA's global motion: motion features mixed over the image by the likeness of their context."""
+
+    def __init__(self, width: int) -> None:
+        self.to_qk, self.to_v = Conv(width, 2 * width, 1, bias=False), Conv(width, width, 1, bias=False)
+        self.gamma = unfilled(1)
+
+    def attention(self, context: Features) -> Float[Array, "cells cells"]:
+        query, key = jnp.split(self.to_qk(context).reshape(-1, 2 * context.shape[-1]), 2, -1)
+        return attention_weights(query @ key.T, context.shape[-1])
+
+    def __call__(self, attention: Float[Array, "cells cells"], motion: Features) -> Features:
+        mixed = attention @ self.to_v(motion).reshape(len(attention), -1)
+        return motion + self.gamma[0] * mixed.reshape(motion.shape)
+
+
 class UpdateBlock(nnx.Module):
-    def __init__(self, costs: int, *, small: bool = False) -> None:
-        self.hidden_width, context, motion = (96, 64, 82) if small else (128, 128, 128)
+    def __init__(self, costs: int, *, small: bool = False, aggregate: bool = False) -> None:
+        self.hidden_width, context, motion = (96, 64, 82) if small else (128, 128, 256 if aggregate else 128)
+        self.aggregator = Aggregator(context) if aggregate else None
         kernels = {"square": (3, 3)} if small else {"across": (1, 5), "down": (5, 1)}
         self.encoder = MotionEncoder(costs, small)
         self.gru = nnx.Dict({name: ConvGru(self.hidden_width, context + motion, k) for name, k in kernels.items()})
@@ -90,10 +117,21 @@ class UpdateBlock(nnx.Module):
         self.flow_head = Head(self.hidden_width, 128 if small else 256, 2, 3)
         self.mask = None if small else Head(self.hidden_width, 256, 9 * 64, 1)
 
-    def start(self, features: Features) -> tuple[Features, list[Recurrence]]:
-        """From the context encoder's output, the first hidden state and the GRU's passes."""
+    def start(self, features: Features) -> tuple[Features, Context]:
+        """From the context encoder's output, the first hidden state and what every iteration shares."""
         hidden, context = jnp.split(features, [self.hidden_width], -1)
-        return jnp.tanh(hidden), [self.gru[name].bind(jax.nn.relu(context)) for name in self.gru_order]
+        context = jax.nn.relu(context)
+        attention = None if self.aggregator is None else self.aggregator.attention(context)
+        return jnp.tanh(hidden), Context([self.gru[name].bind(context) for name in self.gru_order], attention)
+
+    def __call__(self, context: Context, hidden: Features, costs: Features, flow: Flow) -> tuple[Features, Flow]:
+        """The next hidden state and the next flow, in cells."""
+        motion = self.encoder(costs, flow)
+        if self.aggregator is not None and context.attention is not None:
+            motion = join(motion, self.aggregator(context.attention, motion))
+        for gru in context.passes:
+            hidden = gru(hidden, motion)
+        return hidden, flow + self.flow_head(hidden)
 
     def upsample(self, flow: Flow, hidden: Features) -> Float[Array, "8*h 8*w 2"]:
         """From flow in cells to flow in pixels: a learned convex mix of each cell's 3×3 neighbours."""
