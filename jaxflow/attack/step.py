@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt8
 
 from jaxflow import defaults
-from jaxflow.arrays import Patch, Scalar
+from jaxflow.arrays import Patch, Scalar, size_of
 from jaxflow.attack.losses import cosine_similarity, masked_mean, roughness
 from jaxflow.attack.optimizers import Rule, Setting, colour_of, descend, initial_moments
 from jaxflow.attack.patch import disc_patch
@@ -65,7 +65,7 @@ def run_step(
 
     def loss_of(parameters: Array) -> Scalar:
         patch = run._replace(parameters=parameters).patch()
-        overlay = attack.placement.place(key, patch, frames.shape[1:3])
+        overlay = attack.placement.place(key, patch, size_of(frames))
         loss = masked_mean(cosine_similarity(clean, pipeline(frames, overlay)), outside(overlay))
         return loss + attack.penalty_weight * roughness(patch, attack.penalty_order) if attack.penalty_order else loss
 

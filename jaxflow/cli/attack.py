@@ -19,7 +19,7 @@ from jaxflow.runs import TrainedPatch, train_patches
 def run(config: ConfigDict, workdir: Path) -> None:
     losses = train(config, workdir).losses
     parts = np.array_split(np.arange(len(losses)), min(len(losses), 5))
-    rows = [[f"{part[0] + 1} to {part[-1] + 1}", float(losses[part].mean())] for part in parts]
+    rows = [(f"{part[0] + 1} to {part[-1] + 1}", float(losses[part].mean())) for part in parts]
     print(Table("Mean cosine between the clean and the attacked flow; lower is stronger", ["steps", "loss"], rows))
     print(f"\nWrote {workdir / 'patch.png'}, with loss.csv, loss.png and attack.png beside it.")
 

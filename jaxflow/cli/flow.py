@@ -7,7 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from jaxflow.arrays import Flow, Size
+from jaxflow.arrays import Flow, Size, size_of
 from jaxflow.cli import assemble
 from jaxflow.data import Dataset, Example, open_dataset, write_flow
 from jaxflow.data.dataset import from_files, stack_frames, unit_range
@@ -50,7 +50,7 @@ def _estimate(network: Network, example: Example, size: Size | None) -> Flow:
     """The flow of the frames as they were given, even if the network runs at another size."""
     with full_precision():
         flow = network(unit_range(stack_frames(list(np.asarray(example.frames)), size)))
-    return resize_flow(flow, example.frames.shape[1:3])
+    return resize_flow(flow, size_of(example.frames))
 
 
 def _dataset(config: ConfigDict, paths: list[Path], frame_count: int) -> Dataset:

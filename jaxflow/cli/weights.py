@@ -79,8 +79,8 @@ def _check(config: ConfigDict) -> None:
         raise InputError(f"{config.eval_data} has no ground truth. Give kitti2015:DIR with its flow_occ folder.")
     rows = [[f"measured on {count} pairs of {config.eval_data}", evaluation.mean("quality_epe", "none", NO_PATCH)]]
     entry = identify(config.weights or default_weights(config.network))
-    if entry and entry.kitti_epe:
-        rows.append([f"published for all 200 of KITTI 2015 ({entry.kitti_epe_source})", entry.kitti_epe])
+    if entry and entry.published:
+        rows.append([f"published for all 200 of KITTI 2015 ({entry.published.source})", entry.published.epe])
     else:
         rows.append(["no figure is known to be published for these weights", None])
     print(Table(f"{config.network}, convention {config.convention}", ["", "EPE (px)"], rows))

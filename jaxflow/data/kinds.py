@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
-from jaxflow.arrays import Size
+from jaxflow.arrays import Size, size_of
 from jaxflow.data.benchmarks import middlebury, sintel
 from jaxflow.data.dataset import Dataset, Example
 from jaxflow.data.flow_files import GroundTruth
@@ -62,7 +62,7 @@ def _procedural(choice: str, frame_count: int) -> Dataset:
 
     def read(index: int, size: Size | None) -> Example:
         frames, flow = make_scene(jax.random.fold_in(scene_key, index), texture, size or PROCEDURAL_SIZE, frame_count)
-        truth = GroundTruth(flow, jnp.ones(flow.shape[:2], bool))
+        truth = GroundTruth(flow, jnp.ones(size_of(flow), bool))
         return Example(names[index], jnp.round(255 * frames).astype(jnp.uint8), truth)
 
     return Dataset(names, read, PROCEDURAL_SIZE)

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 from jaxtyping import Array
 
-from jaxflow.arrays import Defense, Flow, FlowFunction, Frames, Overlay, Size
+from jaxflow.arrays import Defense, Flow, FlowFunction, Frames, Overlay, Size, size_of
 from jaxflow.defenses import bpda
 from jaxflow.networks.network import Network
 from jaxflow.ops.padding import Margins, crop, pad
@@ -29,11 +29,11 @@ class Pipeline:
         """The flow, with the overlay pasted into every frame if there is one."""
         # Two programs unless the caller jits them into one: pipelines then share the network's, the slow one
         # to compile, and it holds no host callback that would keep it out of the compilation cache.
-        return _estimate(self.network, self._network_input(frames, overlay), self._margins(frames.shape[1:3]))
+        return _estimate(self.network, self._network_input(frames, overlay), self._margins(size_of(frames)))
 
     def defended(self, frames: Frames, overlay: Overlay | None = None) -> Frames:
         """The frames as the network sees them."""
-        return crop(self._network_input(frames, overlay), self._margins(frames.shape[1:3]))
+        return crop(self._network_input(frames, overlay), self._margins(size_of(frames)))
 
     @property
     def frame_count(self) -> int:
@@ -46,7 +46,7 @@ class Pipeline:
 
     @jax.jit
     def _network_input(self, frames: Array, overlay: Array | None) -> Array:
-        margins = self._margins(frames.shape[1:3])
+        margins = self._margins(size_of(frames))
         if any(map(any, margins)):
             frames = self.network.pad(frames)
         if overlay is not None:

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxflow.arrays import Field, Flow, Overlay, Scalar
+from jaxflow.arrays import Field, Flow, Overlay, Scalar, size_of
 from jaxflow.attack.losses import masked_mean
 from jaxflow.attack.placement import outside
 from jaxflow.data.flow_files import GroundTruth
@@ -20,7 +20,7 @@ def length(flow: Flow) -> Field:
 def quality(flow: Flow, truth: GroundTruth) -> tuple[Scalar, Scalar]:
     """End-point error and percentage of outliers over the valid pixels, at the size of the ground truth."""
     true_flow, valid = jnp.asarray(truth.flow), jnp.asarray(truth.valid)
-    error = length(resize_flow(flow, valid.shape) - true_flow)
+    error = length(resize_flow(flow, size_of(true_flow)) - true_flow)
     inlier = (error <= _OUTLIER_PIXELS) | (error <= _OUTLIER_SHARE * length(true_flow))
     return masked_mean(error, valid), masked_mean(jnp.where(inlier, 0.0, 100.0), valid)
 

@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxflow import defaults
-from jaxflow.arrays import Flow, Frames, Overlay, Patch
+from jaxflow.arrays import Flow, Frames, Overlay, Patch, size_of
 from jaxflow.attack.placement import Placement
 from jaxflow.data.dataset import Dataset, Example, unit_range
 from jaxflow.data.loader import prefetch
@@ -81,7 +81,7 @@ def evaluate(
     with full_precision():
         for example in tqdm(examples, "Scoring", len(dataset), unit="pair", disable=not progress):
             frames = unit_range(example.frames)
-            size = frames.shape[1:3]
+            size = size_of(frames)
             if size not in checked_sizes:
                 checked_sizes.add(size)
                 for patch in patches.values():

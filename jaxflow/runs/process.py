@@ -1,6 +1,7 @@
 """Settings of the whole process, which commands make at their start and the library leaves alone."""
 
 import ctypes
+import os
 import platform
 
 import jax
@@ -12,7 +13,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc
 
 def tune_process() -> None:
     """Keep compiled programs between runs, and memory between steps. Call it before any computation."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "programs"))
     if platform.libc_ver()[0] == "glibc":
         # XLA frees a step's buffers at its end. By default glibc then returns them to the kernel, and a

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from tqdm import tqdm
 
 from jaxflow import defaults
-from jaxflow.arrays import Patch
+from jaxflow.arrays import Patch, size_of
 from jaxflow.attack import Attack, Setting, checkerboard
 from jaxflow.attack.step import Run, population_step
 from jaxflow.data.dataset import Dataset
@@ -50,7 +50,7 @@ def train_patches(
     Frames are stretched to the size of the dataset's first. A run's result does not depend on the others.
     """
     attack = attack or Attack()
-    size = dataset[0].frames.shape[1:3]
+    size = size_of(dataset[0].frames)
     dataset = dataclasses.replace(dataset, size=size)
     attack.placement.check(checkerboard(attack.patch_size), size)
 
