@@ -6,15 +6,15 @@ import jaxtyping
 import pytest
 
 # While tests run, every shape annotation is checked and implicit broadcasting of ranks is an error.
-jaxtyping.install_import_hook("jaxflow", "beartype.beartype")
+jaxtyping.install_import_hook("jaxflow", "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
+jax.config.update("jax_enable_compilation_cache", False)
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXFLOW_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
     return tmp_path / "cache"
 
 

@@ -35,7 +35,7 @@ class Setting:
     """One point of the paper's grid. `box` is "clip" after each step, or "tanh": colour = (tanh w + 1) / 2."""
 
     optimizer: str = defaults.OPTIMIZER
-    learning_rate: float | int = defaults.LEARNING_RATE
+    learning_rate: float = defaults.LEARNING_RATE
     box: str = defaults.BOX
 
     def __post_init__(self) -> None:

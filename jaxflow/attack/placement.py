@@ -27,8 +27,8 @@ class Placement:
     """A random pose wholly inside the frame or, given a `position`, the patch as it is with its corner there."""
 
     position: tuple[int, int] | None = None
-    max_angle: float | int = defaults.MAX_ANGLE  # degrees
-    max_zoom: float | int = defaults.MAX_ZOOM  # the scale is 1 ± this
+    max_angle: float = defaults.MAX_ANGLE  # degrees
+    max_zoom: float = defaults.MAX_ZOOM  # the scale is 1 ± this
 
     def __post_init__(self) -> None:
         if not (0 <= self.max_angle <= 180 and 0 <= self.max_zoom < 1):

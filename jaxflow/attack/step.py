@@ -28,7 +28,7 @@ class Attack:
     patch_size: int = defaults.PATCH_SIZE
     placement: Placement = dataclasses.field(default_factory=Placement)
     penalty_order: int = 0
-    penalty_weight: float | int = defaults.PENALTY_WEIGHT
+    penalty_weight: float = defaults.PENALTY_WEIGHT
 
 
 class Run(NamedTuple):

@@ -8,14 +8,13 @@ from ml_collections import ConfigDict
 
 from jaxflow.attack import load_patch
 from jaxflow.cli import assemble, attack, evaluate
-from jaxflow.errors import check_choice
 
 
 def run(config: ConfigDict, workdir: Path) -> None:
     patches, curves = evaluate.patches_from(config, config.patch), {}
-    for defense in config.defense:
-        check_choice("defense", defense, assemble.DEFENSES)
-    for defense in config.defense:
+    network = assemble.network_from(config)
+    assemble.dataset_from(config, "eval_data", network)  # a mistake in it should not wait for the training
+    for defense in assemble.pipelines_from(config, network):
         name = "vanilla" if defense == "none" else f"{defense}-aware"
         print(f"The {name} patch against {config.network}:", file=sys.stderr)
         against_one = copy.deepcopy(config)

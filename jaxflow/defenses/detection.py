@@ -14,7 +14,7 @@ from jaxflow.defenses import bpda
 from jaxflow.errors import InputError, check_choice
 from jaxflow.ops.derivatives import derivative_magnitude
 
-Level: TypeAlias = float | int | Scalar  # may be traced
+Level: TypeAlias = float | Scalar  # may be traced
 
 
 def detect(

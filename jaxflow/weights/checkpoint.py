@@ -54,7 +54,7 @@ def _read(path: Path) -> Any:
         raise InputError(f"{path} is larger than {MAX_CHECKPOINT_BYTES >> 30} GiB, the limit for a checkpoint.")
     content = path.read_bytes()
     try:
-        return safetensors.numpy.load(content) if content[8:9] == b"{" else read_torch(content)
+        return safetensors.numpy.load_file(path) if content[8:9] == b"{" else read_torch(content)
     except Exception as error:  # Unpickling damaged bytes can raise any type.
         raise InputError(
             f"Cannot read the checkpoint {path}: {error}.\n"

@@ -47,29 +47,32 @@ def fetch(name: str) -> Path:
     download_folder().mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(download_folder() / ".lock"):  # the jobs of an array start together
         if not target.exists():
-            write_checkpoint(target, read_files(_published_files(name, CATALOGUE[name])))
+            write_checkpoint(target, _obtain(name, CATALOGUE[name]))
     return target
 
 
-def _published_files(name: str, weight_set: WeightSet) -> list[Path]:
+def _obtain(name: str, weight_set: WeightSet) -> Tensors:
     paths = [download_folder() / file for file in weight_set.files]
-    if missing := [path for path in paths if not path.exists()]:
-        if weight_set.access == "by hand":
-            raise InputError(f"{name} must be downloaded by hand.\n{_instructions(weight_set)}")
+    missing = [path for path in paths if not path.exists()]
+    if missing and weight_set.access == "by hand":
+        raise InputError(f"{name} must be downloaded by hand.\n{_instructions(weight_set)}")
+    if missing:
         print(f"Downloading {name}. Licence: {weight_set.licence}.", file=sys.stderr)
-        try:
-            for path in missing:
-                _download(weight_set, path)
-        except (OSError, KeyError, zipfile.BadZipFile) as error:
-            cause = f"Could not download {name} ({type(error).__name__})."
-            raise InputError(f"{cause}\n{_instructions(weight_set)}") from error
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
-    if not digest.startswith(weight_set.sha256):
-        for path in missing:  # what a person put there stays
+    try:
+        for path in missing:
+            _download(weight_set, path)
+    except (OSError, KeyError, zipfile.BadZipFile) as error:
+        raise InputError(f"Could not download {name} ({type(error).__name__}).\n{_instructions(weight_set)}") from error
+    try:
+        digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+        if not digest.startswith(weight_set.sha256):
+            cause = f"The checksum of {name} is {digest}, but the published one is {weight_set.sha256}."
+            raise InputError(f"{cause}\n{_instructions(weight_set)}")
+        return read_files(paths)
+    except InputError:
+        for path in missing:  # a bad download must not block the next try; what a person put there stays
             path.unlink()
-        cause = f"The checksum of {name} is {digest}, but the published one is {weight_set.sha256}."
-        raise InputError(f"{cause}\n{_instructions(weight_set)}")
-    return paths
+        raise
 
 
 def _download(weight_set: WeightSet, path: Path) -> None:

@@ -1,0 +1,82 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import PIL.Image
+import pytest
+from jax.test_util import check_grads
+
+from jaxflow import InputError
+from jaxflow.attack import Placement, checkerboard, load_patch, random_patch, save_patch
+from jaxflow.attack.placement import Pose
+
+KEYS = jax.random.split(jax.random.key(0), 300)
+
+
+def test_the_checkerboard_is_the_papers():
+    patch = checkerboard(100)
+    assert patch[..., 3].sum() == 7860
+    assert patch[50, 50:52, 0].tolist() == [1, 0] == patch[50:52, 50, 0].tolist()
+
+
+@pytest.mark.parametrize("position", [(0, 0), (7, 30), (29, 49)])
+def test_at_a_position_the_paste_is_exact(position):
+    patch, (row, column) = random_patch(11), position
+    overlay = Placement(position).place(KEYS[0], patch, (40, 60))
+    np.testing.assert_array_equal(overlay[row : row + 11, column : column + 11], patch)
+    assert overlay[..., 3].sum() == patch[..., 3].sum()
+
+
+@pytest.mark.parametrize("patch", [checkerboard(20), jnp.ones((9, 17, 4))], ids=["disc", "oblong"])
+def test_random_poses_use_the_whole_frame_and_never_leave_it(patch):
+    placement, size = Placement(max_angle=40, max_zoom=0.1), (30, 40)
+    placement.check(patch, size)
+    poses = jax.vmap(lambda key: placement.draw(key, patch, size))(KEYS)
+    in_wider_frame = poses._replace(corner=poses.corner + 20)
+    wide = jax.jit(jax.vmap(lambda pose: placement.render(patch, pose, (70, 80))))(in_wider_frame)[..., 3]
+    alpha = jax.vmap(lambda key: placement.place(key, patch, size))(KEYS)[..., 3]
+    np.testing.assert_allclose(wide, np.pad(alpha, ((0, 0), (20, 20), (20, 20))), atol=1e-4)
+    np.testing.assert_allclose(alpha.sum((1, 2)), patch[..., 3].sum() * poses.scale**2, rtol=0.02)
+    assert all(edge.max() > 0 for edge in (alpha[:, 0], alpha[:, -1], alpha[:, :, 0], alpha[:, :, -1]))
+    assert 38 < np.degrees(np.abs(poses.angle).max()) <= 40
+
+
+def test_the_gradient_reaches_the_patch_through_its_pose():
+    pose = Pose(jnp.array([4, 5]), jnp.float32(0.15), jnp.float32(1.04))
+    render = jax.jit(lambda patch: Placement().render(patch, pose, (20, 24)))
+    check_grads(render, (random_patch(9),), 1, ["rev"], eps=1e-2)
+
+
+@pytest.mark.parametrize("placement", [Placement(), Placement((1, 0))])
+def test_a_patch_that_would_stick_out_is_refused(placement):
+    with pytest.raises(InputError, match="40×40 patch does not fit into 40×60 frames"):
+        placement.check(checkerboard(40), (40, 60))
+
+
+def test_a_saved_patch_keeps_its_colour_under_alpha_zero(tmp_path):
+    save_patch(tmp_path / "patch.png", random_patch(9))
+    assert PIL.Image.open(tmp_path / "patch.png").mode == "RGBA"
+    np.testing.assert_allclose(load_patch(tmp_path / "patch.png"), random_patch(9), atol=0.51 / 255)
+
+
+def test_patches_without_alpha_and_arrays_load_as_the_same_disc(tmp_path):
+    patch = np.asarray(random_patch(9))
+    pixels = np.round(255 * patch[..., :3]).astype(np.uint8)
+    PIL.Image.fromarray(pixels).save(tmp_path / "rgb.png")
+    np.save(tmp_path / "bytes.npy", pixels)
+    np.save(tmp_path / "pytorch.npy", patch.transpose(2, 0, 1)[None])
+    for name in ("rgb.png", "bytes.npy", "pytorch.npy"):
+        np.testing.assert_allclose(load_patch(tmp_path / name), patch, atol=0.51 / 255)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (np.full((5, 5, 3), 255.0), r"outside \[0, 1\]"),
+        (np.zeros((5, 5)), "must be"),
+        (np.zeros((5, 5, 4)), "transparent"),
+    ],
+)
+def test_an_array_that_is_no_patch_is_refused(values, message, tmp_path):
+    np.save(tmp_path / "bad.npy", values)
+    with pytest.raises(InputError, match=message):
+        load_patch(tmp_path / "bad.npy")

@@ -1,0 +1,69 @@
+import io
+import os
+import pathlib
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from jaxflow import InputError
+from jaxflow.weights.checkpoint import read_checkpoint, write_checkpoint
+
+CONTAINERS = pathlib.Path(__file__).with_name("containers")
+KERNEL = np.arange(24.0).reshape(3, 2, 2, 2)
+
+
+@pytest.mark.parametrize("path", sorted(CONTAINERS.glob("[!m]*.pth*")), ids=lambda path: path.name)
+def test_files_of_real_pytorch_load_and_survive_conversion(path, tmp_path):
+    write_checkpoint(tmp_path / "converted.safetensors", read_checkpoint(path))
+    for tensors in (read_checkpoint(path), read_checkpoint(tmp_path / "converted.safetensors")):
+        assert len(tensors) == 7
+        np.testing.assert_array_equal(tensors["0.weight"].astype(float), KERNEL)
+        np.testing.assert_array_equal(tensors["0.bias"].astype(float), [4, 6, 8])
+        np.testing.assert_array_equal(tensors["1.weight"].astype(float), [0.5, 1.5, 2.5])
+        assert tensors["1.num_batches_tracked"].shape == ()
+
+
+def test_a_folder_holds_one_tensor_a_file():
+    np.testing.assert_array_equal(read_checkpoint(CONTAINERS)["modelL1_F-1-weight"], KERNEL)
+
+
+def zipped(pickled):
+    """The bare zip checkpoint around another pickle."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(CONTAINERS / "bare-zip.pth") as source, zipfile.ZipFile(content, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, pickled(source.read(name)) if name.endswith("data.pkl") else source.read(name))
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("container", [lambda content: content, lambda content: zipped(lambda _: content)])
+def test_nothing_that_a_file_names_is_run(container, tmp_path):
+    class Intruder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    (tmp_path / "bad.pth").write_bytes(container(pickle.dumps({"w": Intruder()}, 2)))
+    with pytest.raises(InputError, match="mkdir, which is neither a tensor nor plain data"):
+        read_checkpoint(tmp_path / "bad.pth")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("shape", "cause"), [(b"K\x09K\x02K\x02K\x02", "size of buffer"), (b"J\xff\xff\xff\x7fK\x02K\x02K\x02", "claims")]
+)
+def test_a_tensor_cannot_claim_more_than_is_stored(shape, cause, tmp_path):
+    (tmp_path / "huge.pth").write_bytes(zipped(lambda content: content.replace(b"K\x03K\x02K\x02K\x02", shape)))
+    with pytest.raises(InputError, match=cause):
+        read_checkpoint(tmp_path / "huge.pth")
+
+
+@pytest.mark.parametrize("name", ["bare-legacy.pth", "bare-zip.pth", "safetensors"])
+def test_a_file_cut_anywhere_is_refused(name, tmp_path):
+    content = safetensors.numpy.save({"w": KERNEL}) if name == "safetensors" else (CONTAINERS / name).read_bytes()
+    for length in [*range(0, len(content), 37), len(content) - 1]:
+        (tmp_path / "cut.pth").write_bytes(content[:length])
+        with pytest.raises(InputError, match=r"cut\.pth"):
+            read_checkpoint(tmp_path / "cut.pth")
