@@ -8,7 +8,6 @@ Weights are random, which changes no timing. ILP's time follows the share of the
 --data=kitti_raw:DIR for figures that hold on KITTI.
 """
 
-import dataclasses
 import itertools
 import math
 import multiprocessing
@@ -24,7 +23,7 @@ from absl import app, flags
 
 from jaxflow import Pipeline, load_network
 from jaxflow.attack import Attack, Setting, random_patch
-from jaxflow.cli.assemble import DEFENSES
+from jaxflow.cli.assemble import DEFENSES, PENALTY_ORDERS
 from jaxflow.data import open_dataset
 from jaxflow.evaluation import evaluate
 from jaxflow.networks import build_network
@@ -72,7 +71,7 @@ def measure(arguments: list[str], name: str, defense_name: str, population: int)
     flags.FLAGS(arguments)
     tune_process()
     jax.config.update("jax_enable_compilation_cache", False)
-    defense, _, penalty_order = DEFENSES[defense_name]
+    defense, penalty_order = DEFENSES.get(defense_name), PENALTY_ORDERS[defense_name]
     network = load_network(name, random_weights(name), precision=PRECISION.value)
     rows, columns = map(int, SIZE.value)
     dataset = open_dataset(DATA.value, size=(rows, columns), frame_count=network.frame_count)
@@ -91,7 +90,7 @@ def measure(arguments: list[str], name: str, defense_name: str, population: int)
             network = load_network(name, random_weights(name))
         pipelines = {defense_name: Pipeline(network, defense)}
         patches = {str(seed): random_patch(PATCH_SIZE.value, seed) for seed in range(population)}
-        one, several = (dataclasses.replace(dataset, names=dataset.names[:count]) for count in (1, PAIRS.value))
+        one, several = (dataset.first(count) for count in (1, PAIRS.value))
         evaluate(pipelines, patches, one)
         pair_rate = f"{len(several) / seconds(lambda: evaluate(pipelines, patches, several)):.2f}"
     return [name, defense_name, str(population), step_time, pair_rate, compile_time, f"{peak_bytes() / 1e9:.1f}"]

@@ -1,4 +1,6 @@
-"""The paper's settings. They stand apart so that the command line can show them without importing JAX."""
+"""The papers' settings. They stand apart so that the command line can show them without importing JAX."""
+
+PROTOCOLS = {"wacv": "Scheurer et al., WACV 2024", "ranjan": "Ranjan et al., ICCV 2019"}
 
 BLOCK_SIZE = 16
 OVERLAP = 8
@@ -17,5 +19,16 @@ STEPS = 2500
 OPTIMIZER = "ifgsm"
 LEARNING_RATE = 0.1
 BOX = "tanh"
+MAX_STEP = 0.008
+DECAY = 0.999
+WARM_UP = 0.3
 
 EVALUATION_BATCH = 4
+CHECKPOINT_SECONDS = 60.0
+
+# What the protocol of Ranjan et al. changes, by config field. Their update halves its rate of 1000.
+RANJAN = {
+    **{"convention": "ranjan", "size": (384, 1280), "crop": (256, 256), "augment": True},
+    **{"patch_size": 51, "max_angle": 5.0, "max_zoom": 0.025, "max_brightness": 0.05, "start": "random"},
+    **{"optimizer": "pgd", "learning_rate": 500.0, "max_step": 2.0, "box": "clip", "steps": 4000, "updates": 2},
+}

@@ -1,12 +1,16 @@
-"""Where jaxflow keeps files of its own, and how it replaces one."""
+"""Where jaxflow keeps files of its own, and how it writes one."""
 
 import contextlib
+import csv
+import io
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pooch
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def cache_folder() -> Path:
@@ -21,9 +25,24 @@ def replacing(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
         draft = Path(folder, path.name)
         yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())  # or a machine that is switched off may keep the name without the content
         draft.replace(path)
 
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, "utf-8", errors="backslashreplace", newline="")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Missing values are empty. Text that a spreadsheet would run as a formula gets an apostrophe."""
+
+    def as_text(cell: object) -> object:
+        if isinstance(cell, float):
+            return f"{cell:.7g}"
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+    text = io.StringIO()
+    csv.writer(text).writerows(map(as_text, row) for row in (header, *rows))
+    write_text(path, text.getvalue())

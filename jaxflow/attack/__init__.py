@@ -3,7 +3,7 @@
 from jaxflow.attack.optimizers import Setting
 from jaxflow.attack.patch import checkerboard, disc_patch, load_patch, random_patch, save_patch
 from jaxflow.attack.placement import Placement
-from jaxflow.attack.step import Attack
+from jaxflow.attack.recipe import Attack
 
 __all__ = [
     "Attack",

@@ -1,12 +1,14 @@
-"""What an attack minimises: a distance between two flows, plus a penalty on the patch."""
+"""What an attack minimises: a distance from a target flow, plus a penalty on the patch."""
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
 
-from jaxflow.arrays import Field, Flow, Mask, Patch, Scalar
+from jaxflow.arrays import Field, Flow, Mask, Patch, Scalar, size_of
 from jaxflow.ops.derivatives import derivative_magnitude
+from jaxflow.ops.sampling import resize_flow
 
-_SHORTEST = 1e-8  # pixels; PyTorch's floor in the same formula
+_SHORTEST = 1e-8  # pixels; PyTorch's floor in the cosine
 
 
 def masked_mean(values: Field, mask: Mask) -> Scalar:
@@ -15,7 +17,24 @@ def masked_mean(values: Field, mask: Mask) -> Scalar:
 
 def cosine_similarity(first: Flow, second: Flow) -> Field:
     """Per pixel. It is 0 where either flow is, with a finite gradient."""
-    return jnp.sum(_direction(first) * _direction(second), -1)
+    return jnp.sum(first * second, -1) / (_length(first) * _length(second))
+
+
+DISTANCES = {
+    "cosine": lambda flow, target: -cosine_similarity(flow, target),
+    "epe": lambda flow, target: _length(flow - target),
+    "mse": lambda flow, target: jnp.sum((flow - target) ** 2, -1),
+}
+TARGETS = ("negated", "zero", "constant", "random")
+
+
+def target_flow(target: str | Flow, scale: float, key: PRNGKeyArray, clean: Flow) -> Flow:
+    """`scale` is both components of the constant target, and the bound on those of the random one."""
+    if not isinstance(target, str):
+        return resize_flow(target, size_of(clean))
+    if target == "random":
+        return jax.random.uniform(key, clean.shape, minval=-scale, maxval=scale)
+    return -clean if target == "negated" else jnp.full_like(clean, scale if target == "constant" else 0)
 
 
 def roughness(patch: Patch, order: int) -> Scalar:
@@ -24,5 +43,6 @@ def roughness(patch: Patch, order: int) -> Scalar:
     return jnp.sum(derivative_magnitude(alpha * colour, order)) / jnp.sum(alpha)
 
 
-def _direction(flow: Flow) -> Flow:
-    return flow * jax.lax.rsqrt(jnp.maximum(jnp.sum(flow**2, -1, keepdims=True), _SHORTEST**2))
+def _length(flow: Flow) -> Field:
+    """With a floor, since the square root has no gradient at 0."""
+    return jnp.sqrt(jnp.maximum(jnp.sum(flow**2, -1), _SHORTEST**2))

@@ -13,33 +13,39 @@ from jaxflow.data.images import check_size, decode, write_image
 from jaxflow.errors import InputError
 
 
-def disc_patch(colour: Float[Array, "rows columns 3"]) -> Patch:
-    """The colours, opaque where a pixel's centre lies within half the side of the middle."""
+def disc_patch(colour: Float[Array, "rows columns 3"], protocol: str = "wacv") -> Patch:
+    """The colours, opaque where a pixel's centre lies within half the side of the middle.
+
+    The disc of the protocol "ranjan" lies around a pixel, and its radius is 2 less.
+    """
     rows, columns, _ = colour.shape
     y, x = jnp.indices((rows, columns))
-    inside = (2 * y + 1 - rows) ** 2 + (2 * x + 1 - columns) ** 2 <= min(rows, columns) ** 2
+    if protocol == "ranjan":
+        inside = (y - rows // 2) ** 2 + (x - columns // 2) ** 2 <= max(min(rows, columns) // 2 - 2, 0) ** 2
+    else:
+        inside = (2 * y + 1 - rows) ** 2 + (2 * x + 1 - columns) ** 2 <= min(rows, columns) ** 2
     return jnp.concatenate([colour, inside[..., None].astype(colour.dtype)], -1)
 
 
-def checkerboard(size: int) -> Patch:
+def checkerboard(size: int, protocol: str = "wacv") -> Patch:
     """The paper's manual patch: single pixels, white where row + column is even."""
     check_size("The patch", (size, size))
     white = jnp.indices((size, size)).sum(0) % 2 == 0
-    return disc_patch(jnp.repeat(white[..., None], 3, -1).astype(jnp.float32))
+    return disc_patch(jnp.repeat(white[..., None], 3, -1).astype(jnp.float32), protocol)
 
 
-def random_patch(size: int, seed: int = 0) -> Patch:
+def random_patch(size: int, seed: int | Array = 0, protocol: str = "wacv") -> Patch:
     """Uniform noise: what a trained patch has to beat."""
     check_size("The patch", (size, size))
-    return disc_patch(jax.random.uniform(jax.random.key(seed), (size, size, 3)))
+    return disc_patch(jax.random.uniform(jax.random.key(seed), (size, size, 3)), protocol)
 
 
-def save_patch(path: Path, patch: Patch) -> None:
+def save_patch(path: Path, patch: Patch | np.ndarray) -> None:
     """An RGBA PNG. The colour under alpha 0 is kept, since a turned patch blends it into its rim."""
     write_image(Path(path), patch)
 
 
-def load_patch(path: Path) -> Patch:
+def load_patch(path: Path, protocol: str = "wacv") -> Patch:
     """An image or a .npy array. One without alpha gets the disc."""
     path = Path(path)
     values = _read_array(path) if path.suffix.lower() == ".npy" else _read_picture(path)
@@ -50,7 +56,7 @@ def load_patch(path: Path) -> Patch:
     patch = jnp.asarray(values, jnp.float32)
     if patch.shape[-1] == 4 and not patch[..., 3].any():
         raise InputError(f"The patch {path} is transparent everywhere. Save it with its alpha, or without any.")
-    return patch if patch.shape[-1] == 4 else disc_patch(patch)
+    return patch if patch.shape[-1] == 4 else disc_patch(patch, protocol)
 
 
 def _read_picture(path: Path) -> np.ndarray:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxflow import defaults
 from jaxflow.arrays import Mask, Overlay, Patch, Scalar, Size
+from jaxflow.defenses import bpda
 from jaxflow.errors import InputError
 from jaxflow.ops.padding import pad
 from jaxflow.ops.sampling import pixel_grid, sample
@@ -19,6 +20,7 @@ class Pose(NamedTuple):
     corner: Int[Array, " 2"]  # top-left, before the patch is turned and scaled about its middle
     angle: Scalar  # radians
     scale: Scalar
+    brightness: Scalar  # added to every colour
 
 
 @jax.tree_util.register_static
@@ -29,10 +31,12 @@ class Placement:
     position: tuple[int, int] | None = None
     max_angle: float = defaults.MAX_ANGLE  # degrees
     max_zoom: float = defaults.MAX_ZOOM  # the scale is 1 ± this
+    max_brightness: float = 0.0
+    margin: bool = False  # as Ranjan et al.: a patch's side from the top and the left, 3 px from the other edges
 
     def __post_init__(self) -> None:
-        if not (0 <= self.max_angle <= 180 and 0 <= self.max_zoom < 1):
-            raise InputError("max_angle must be from 0 to 180 degrees, and max_zoom from 0 to below 1.")
+        if not (0 <= self.max_angle <= 180 and 0 <= self.max_zoom < 1 and 0 <= self.max_brightness < 1):
+            raise InputError("max_angle must be from 0 to 180 degrees; max_zoom and max_brightness from 0 to below 1.")
 
     def check(self, patch: Patch, size: Size) -> None:
         """Refuse a patch that some pose would take out of the frame. Not for use under `jit`."""
@@ -43,25 +47,33 @@ class Placement:
             fits = rows <= size[0] and columns <= size[1] and bool(self._fits_every_pose(patch, size))
         if not fits:
             where = "in every pose" if self.position is None else f"at {self.position}"
+            where += ", with the margin of Ranjan et al" if self.margin and self.position is None else ""
             raise InputError(
                 f"A {rows}×{columns} patch does not fit into {size[0]}×{size[1]} frames {where}.\n"
-                "Choose a smaller patch, larger frames or another position."
+                "Choose a smaller patch, larger frames or crops, or another position."
             )
 
     @jax.jit(static_argnums=2)
     def _fits_every_pose(self, patch: Patch, size: Size) -> Array:
         angles = jnp.radians(jnp.linspace(-self.max_angle, self.max_angle, 181))
-        low, high = jax.lax.map(lambda a: _corner_range(patch, a, jnp.float32(1 + self.max_zoom), size), angles)
+        low, high = jax.lax.map(lambda a: self._corners(patch, a, jnp.float32(1 + self.max_zoom), size), angles)
         return (low <= high).all()
+
+    def _corners(self, patch: Patch, angle: Scalar, scale: Scalar, size: Size) -> tuple[Array, Array]:
+        low, high = _corner_range(patch, angle, scale, size)
+        if not self.margin:
+            return low, high
+        side = jnp.round(scale * jnp.array(patch.shape[:2])).astype(int)
+        return jnp.maximum(low, side), jnp.minimum(high, jnp.array(size) - side - 3)
 
     def draw(self, key: PRNGKeyArray, patch: Patch, size: Size) -> Pose:
         if self.position is not None:
-            return Pose(jnp.array(self.position), jnp.float32(0), jnp.float32(1))
+            return Pose(jnp.array(self.position), jnp.float32(0), jnp.float32(1), jnp.float32(0))
         shape_key, corner_key = jax.random.split(key)
-        turn, zoom = jax.random.uniform(shape_key, (2,), minval=-1, maxval=1)
+        turn, zoom, light = jax.random.uniform(shape_key, (3,), minval=-1, maxval=1)
         angle, scale = turn * math.radians(self.max_angle), 1 + zoom * self.max_zoom
-        low, high = _corner_range(patch, angle, scale, size)
-        return Pose(jax.random.randint(corner_key, (2,), low, high + 1), angle, scale)
+        low, high = self._corners(patch, angle, scale, size)
+        return Pose(jax.random.randint(corner_key, (2,), low, high + 1), angle, scale, light * self.max_brightness)
 
     def render(self, patch: Patch, pose: Pose, size: Size) -> Overlay:
         """One bilinear sampling, which at angle 0 and scale 1 is an exact copy."""
@@ -74,7 +86,8 @@ class Placement:
         cos, sin = jnp.cos(pose.angle), jnp.sin(pose.angle)
         points = jnp.stack([cos * x + sin * y, cos * y - sin * x], -1) + _half(patch)[None, None, ::-1]
         rim = ((1, 1), (1, 1))
-        rimmed = jnp.concatenate([pad(patch[..., :3], rim, mode="edge"), pad(patch[..., 3:], rim)], -1)
+        colour = bpda.clip(patch[..., :3] + pose.brightness)
+        rimmed = jnp.concatenate([pad(colour, rim, mode="edge"), pad(patch[..., 3:], rim)], -1)
         posed = sample(rimmed, points + 1, "edge")
         return jax.lax.dynamic_update_slice(jnp.zeros((*size, 4)), posed, (*origin, 0))
 

@@ -1,143 +1,141 @@
-"""The config: every field with its default and its meaning, and how presets and flags override them."""
+"""The config, from layers that each override the one before: the command's defaults, presets, and flags.
 
-import re
+A layer sets fields, and axes of the two grids of a sweep. An axis is a list of points, and a point sets some fields.
+"""
+
+import csv
+import dataclasses
+import itertools
+import json
+import os
 import runpy
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
 
-from absl import flags
 from ml_collections import ConfigDict
 
 from jaxflow import defaults
+from jaxflow.cli.fields import DEFENSE_PARAMETERS, FIELDS, OPTIONS
 from jaxflow.errors import InputError, check_choice
 
-
-class _PairParser(flags.ArgumentParser):
-    def parse(self, argument: Any) -> tuple[int, int] | None:
-        if str(argument).lower() in ("", "none"):
-            return None
-        if match := re.fullmatch(r"[(\[]?\s*(\d{1,9})\s*[,x×]\s*(\d{1,9})\s*[)\]]?", str(argument).strip()):
-            return int(match[1]), int(match[2])
-        raise ValueError("give rows and columns, such as (192,640) or 192x640")
+Point: TypeAlias = dict[str, Any]
+Axis: TypeAlias = list[Point]
+GRIDS = ("grid", "eval_grid")
+_ALL = FIELDS | OPTIONS
 
 
-# A field's parser, its default and its help.
-Field = tuple[flags.ArgumentParser, Any, str]
-_TEXT: flags.ArgumentParser = flags.ArgumentParser()
-_SWITCH, _LIST, _PAIR = flags.BooleanParser(), flags.ListParser(), _PairParser()
-_COUNT, _AMOUNT = flags.IntegerParser(1, 10**8), flags.FloatParser(0)
+@dataclasses.dataclass
+class Layer:
+    values: Point = dataclasses.field(default_factory=dict)
+    grids: dict[str, list[Axis]] = dataclasses.field(default_factory=lambda: {name: [] for name in GRIDS})
 
-NETWORK_FIELDS: dict[str, Field] = {
-    "network": (_TEXT, "raft_small", "The flow network; `jaxflow weights` lists them."),
-    "weights": (
-        _TEXT,
-        None,
-        "A checkpoint's path or a catalogue name. Unset: the network's first in the catalogue.",
-    ),
-    "convention": (
-        _TEXT,
-        "trained",
-        "Run the network as it was trained, or as the code of wacv or ranjan does.",
-    ),
-    "iterations": (_COUNT, None, "Updates of a recurrent network. Unset: the paper's number."),
-}
-DEFENSE_FIELDS: dict[str, Field] = {
-    "defense": (_LIST, "none", "none, lgs or ilp. Evaluation takes several, with commas between them."),
-    "block_size": (_COUNT, defaults.BLOCK_SIZE, "Side of the detection blocks."),
-    "overlap": (flags.IntegerParser(0), defaults.OVERLAP, "Overlap of the detection blocks."),
-    "threshold": (_AMOUNT, defaults.THRESHOLD, "Mean normalised derivative above which a block is flagged."),
-    "smoothing": (_AMOUNT, defaults.LGS_SMOOTHING, "LGS: strength of the darkening."),
-    "filter_gradient": (_TEXT, "votes", "LGS: backward rule of the block filter, votes or identity."),
-    "scale": (_AMOUNT, defaults.ILP_SCALE, "ILP: factor on the flagged derivatives."),
-    "pixel_threshold": (
-        _AMOUNT,
-        defaults.ILP_PIXEL_THRESHOLD,
-        "ILP: scaled derivative above which it inpaints.",
-    ),
-    "radius": (_COUNT, defaults.TELEA_RADIUS, "ILP: radius of Telea's inpainting."),
-    "pad_first": (
-        _SWITCH,
-        False,
-        "Pad to the network's size before pasting and defending, as the paper's code does.",
-    ),
-}
-SIZE_FIELDS: dict[str, Field] = {
-    "size": (_PAIR, None, "Stretch frames to (rows,columns). Unset: the dataset's own size."),
-}
-PATCH_FIELDS: dict[str, Field] = {
-    "patch_size": (_COUNT, defaults.PATCH_SIZE, "Diameter in pixels. A patch from a file keeps its own."),
-    "position": (_PAIR, None, "Top-left corner (row,column); switches the random pose off."),
-    "max_angle": (_AMOUNT, defaults.MAX_ANGLE, "The random pose turns by up to this many degrees."),
-    "max_zoom": (_AMOUNT, defaults.MAX_ZOOM, "The random pose scales by 1 ± this."),
-    "seed": (
-        flags.IntegerParser(0, 2**31 - 1),
-        0,
-        "Decides the order of the pairs, the poses and the random patch.",
-    ),
-}
-TRAINING_FIELDS: dict[str, Field] = {
-    "train_data": (
-        _TEXT,
-        None,
-        "KIND:PATH, such as kitti_raw:DIR, video:FILE, frames:DIR or procedural:SEED.",
-    ),
-    "steps": (_COUNT, defaults.STEPS, "Updates of the patch, on one pair each."),
-    "optimizer": (_TEXT, defaults.OPTIMIZER, "ifgsm, sgd or adam."),
-    "learning_rate": (_AMOUNT, defaults.LEARNING_RATE, "The optimizer's step size."),
-    "box": (_TEXT, defaults.BOX, "What keeps colours in [0, 1]: clip, or the change of variables tanh."),
-    "penalty_weight": (
-        _AMOUNT,
-        defaults.PENALTY_WEIGHT,
-        "Weight of an aware attack's penalty on derivatives.",
-    ),
-    "full_gradient": (_SWITCH, False, "Differentiate through the network's own stop-gradients."),
-    "precision": (_TEXT, "float32", "The network's dtype in training: float32 or bfloat16."),
-}
-DATA_FIELDS: dict[str, Field] = {
-    "eval_data": (
-        _TEXT,
-        None,
-        "KIND:PATH, such as kitti2015:DIR, video:FILE, frames:DIR or procedural:SEED.",
-    ),
-}
-SCORING_FIELDS: dict[str, Field] = {
-    "patch": (
-        _LIST,
-        None,
-        "Files, checkerboard or random, with commas between them; none for quality alone. "
-        "Unset: the work folder's patch.png if there is one, else checkerboard.",
-    ),
-    "eval_batch": (_COUNT, defaults.EVALUATION_BATCH, "Flows computed at once. Lower it to save memory."),
-}
-FLOW_FIELDS: dict[str, Field] = {
-    "flow_format": (_TEXT, "flo", "flo (Middlebury) or png (KITTI)."),
-    "flow_scale": (_AMOUNT, None, "Pixels of motion drawn at full colour. Unset: each picture's own scale."),
-}
-FIELDS = NETWORK_FIELDS | DEFENSE_FIELDS | SIZE_FIELDS | PATCH_FIELDS | TRAINING_FIELDS | DATA_FIELDS
-FIELDS |= SCORING_FIELDS | FLOW_FIELDS
+    def under(self, later: "Layer") -> "Layer":
+        """A field that the later layer sets or varies leaves this one's axes.
+
+        Fields that varied with it keep the values that they had beside the chosen ones, or else their defaults.
+        """
+        grids = {}
+        for name, axes in self.grids.items():
+            # `defense` alone names the attacks; the defenses that they are scored against stay.
+            fixed = {f: value for f, value in later.values.items() if (name, f) != ("eval_grid", "defense")}
+            narrowed = [[{f: p[f] for f in p if f not in fixed} for p in axis if _agree(p, fixed)] for axis in axes]
+            grids[name] = [distinct(axis) for axis in narrowed if any(axis)]
+            for axis in later.grids[name]:
+                grids[name] = _with_axis(grids[name], axis)
+        return Layer(self.values | later.values, grids)
 
 
-def define_flags(registry: flags.FlagValues, names: Iterable[str], values: Mapping[str, Any]) -> None:
-    """A flag `--config.NAME` for each name, with `values` in place of the usual defaults."""
-    for name in names:
-        parser, default, description = FIELDS[name]
-        value = values.get(name, default)
-        if parser is _SWITCH:
-            flags.DEFINE_bool(f"config.{name}", value, description, registry)
-        else:
-            flags.DEFINE(parser, f"config.{name}", value, description, registry, flags.ArgumentSerializer())
+def varied(axes: Sequence[Axis]) -> set[str]:
+    return {field for axis in axes for point in axis for field in point}
 
 
-def read_preset(path: str) -> dict[str, Any]:
-    """The fields that a preset sets: a Python file whose `get_config()` returns a ConfigDict or a dict."""
+def _agree(first: Point, second: Point) -> bool:
+    return all(first[field] == second[field] for field in first.keys() & second.keys())
+
+
+def _with_axis(axes: list[Axis], new: Axis) -> list[Axis]:
+    """In the place of the axes that share a field with it."""
+    places = [place for place, axis in enumerate(axes) if varied([axis]) & varied([new])]
+    for place in places:
+        new = [joined for p in new for joined in [old | p for old in axes[place] if _agree(old, p)] or [p]]
+    others = [axis for place, axis in enumerate(axes) if place not in places]
+    others.insert(min(places, default=len(axes)), distinct(new))
+    return others
+
+
+def parse(name: str, value: Any) -> Any:
+    check_choice("field", name, _ALL)
     try:
-        values = dict(runpy.run_path(path)["get_config"]())
+        return (
+            None if value is None else _ALL[name].parser.parse(os.fspath(value) if isinstance(value, Path) else value)
+        )
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} cannot be {value!r}: {error}.") from error
+
+
+def parse_axis(names: str, values: str | Iterable[Any]) -> Axis:
+    """`names` is a field, or several joined by "+" that vary together. On a command line, so are their values."""
+    fields = names.split("+")
+    for field in fields:
+        check_choice("field", field, FIELDS)
+    rows: list[Any]
+    if isinstance(values, str):
+        rows = [text.split("+", len(fields) - 1) for text in next(csv.reader([values]), [])]
+    else:
+        rows = [value if len(fields) > 1 else [value] for value in values]
+    if not rows or any(len(row) != len(fields) for row in rows):
+        raise InputError(f"The axis {names} needs values, each with one part for each of its fields.")
+    return distinct({field: parse(field, value) for field, value in zip(fields, row, strict=True)} for row in rows)
+
+
+def layer_from(settings: Mapping[str, Any]) -> Layer:
+    values = {name: parse(name, value) for name, value in settings.items() if name not in GRIDS}
+    return Layer(values, {name: [parse_axis(*axis) for axis in settings.get(name, {}).items()] for name in GRIDS})
+
+
+def read_preset(path: Path, descendants: Sequence[Path] = ()) -> Layer:
+    """A Python file whose `get_config()` returns a ConfigDict or a dict. `base` names a preset that it builds on."""
+    if path.resolve() in descendants:
+        raise InputError(f"The preset {path} is its own base.")
+    try:
+        settings = dict(runpy.run_path(str(path))["get_config"]())
+        base = settings.pop("base", None)
+        layer = layer_from(settings)
+    except InputError as error:
+        raise InputError(f"In the preset {path}: {error}") from error
     except Exception as error:  # It is the user's code.
         raise InputError(f"Cannot load the preset {path}: {error!r}.\nIt must define get_config().") from error
-    for name in values:
-        check_choice(f"field in {path}:", name, FIELDS)
-    return values
+    return read_preset(path.parent / base, [*descendants, path.resolve()]).under(layer) if base else layer
 
 
-def config_from(registry: flags.FlagValues) -> ConfigDict:
-    return ConfigDict({name: registry[f"config.{name}"].value for name in FIELDS}).lock()
+def config_from(layer: Layer) -> ConfigDict:
+    """Every field and option, both grids, and in `given` the names of the fields that are not at a default."""
+    protocol = layer.values.get("protocol", FIELDS["protocol"].default)
+    check_choice("protocol", protocol, defaults.PROTOCOLS)
+    values: Point = _DEFAULTS | (defaults.RANJAN if protocol == "ranjan" else {}) | layer.values
+    values["defense"] = values["defense"] or ["none"]
+    for defense in values["defense"]:
+        check_choice("defense", defense, DEFENSE_PARAMETERS)
+    return ConfigDict(values | layer.grids | {"given": tuple(layer.values)}).lock()
+
+
+def variant(config: ConfigDict, **changes: Any) -> ConfigDict:
+    """The config with other values. A change of the protocol changes the defaults with it."""
+    return config_from(Layer({name: config[name] for name in config.given} | changes, {g: config[g] for g in GRIDS}))
+
+
+def points(axes: Sequence[Axis]) -> list[Point]:
+    return [{k: v for point in chosen for k, v in point.items()} for chosen in itertools.product(*axes)]
+
+
+def identity(values: Any) -> str:
+    """A hashable stand-in for fields, whose values may be lists."""
+    return json.dumps(values, sort_keys=True)
+
+
+def distinct(items: Iterable[Point]) -> list[Point]:
+    return list({identity(item): item for item in items}.values())
+
+
+_DEFAULTS = {name: parse(name, field.default) for name, field in _ALL.items()}

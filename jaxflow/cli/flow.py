@@ -11,7 +11,7 @@ from jaxflow.arrays import Flow, Size, size_of
 from jaxflow.cli import assemble
 from jaxflow.data import Dataset, Example, open_dataset, write_flow
 from jaxflow.data.dataset import from_files, stack_frames, unit_range
-from jaxflow.data.flow_files import FLOW_SUFFIXES
+from jaxflow.data.flow_files import WRITTEN_SUFFIXES
 from jaxflow.data.folders import neighbours
 from jaxflow.data.images import IMAGE_SUFFIXES, check_size, write_image
 from jaxflow.data.loader import prefetch
@@ -23,7 +23,7 @@ from jaxflow.report.colours import colour_scale, flow_colours
 
 
 def run(config: ConfigDict, workdir: Path, *inputs: str) -> None:
-    check_choice("flow_format", config.flow_format, [suffix[1:] for suffix in FLOW_SUFFIXES])
+    check_choice("flow_format", config.flow_format, [suffix[1:] for suffix in WRITTEN_SUFFIXES])
     if config.size:
         check_size("size", config.size)
     network = assemble.network_from(config)
@@ -32,7 +32,7 @@ def run(config: ConfigDict, workdir: Path, *inputs: str) -> None:
         config.eval_data = " ".join(inputs)  # for the record
 
     def estimates() -> Iterator[tuple[str, Flow]]:
-        for example in prefetch(lambda index: dataset.read(index, None), range(len(dataset))):
+        for example in prefetch(lambda index: dataset.read(index, None, False), range(len(dataset))):
             yield example.name, _estimate(network, example, config.size)
 
     def write(estimate: tuple[str, Flow]) -> None:
@@ -40,9 +40,10 @@ def run(config: ConfigDict, workdir: Path, *inputs: str) -> None:
         write_flow(workdir / "flow" / f"{name}.{config.flow_format}", flow)
         write_image(workdir / "colour" / f"{name}.png", flow_colours(flow, config.flow_scale or colour_scale([flow])))
 
-    with assemble.work_folder(workdir, "flow", config, weights=network):
+    with assemble.work_folder(workdir, "flow", config, weights=assemble.weights_hashes(config)[0]) as finish:
         for _ in tqdm(prefetch(write, estimates()), "Estimating", len(dataset), unit="pair"):
             pass
+        finish(lambda: None)
     print(f"Wrote the flow to {workdir / 'flow'} and its pictures to {workdir / 'colour'}.")
 
 

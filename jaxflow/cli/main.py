@@ -1,22 +1,37 @@
 """From the command line to a command, and from an error to a message."""
 
 import importlib
+import re
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
 from jaxflow.cli.commands import COMMANDS
-from jaxflow.cli.config import FIELDS, config_from, define_flags, read_preset
+from jaxflow.cli.config import Layer, config_from, layer_from, parse_axis, read_preset
+from jaxflow.cli.fields import FIELDS, OPTIONS, SWITCH
 from jaxflow.errors import InputError, check_choice
 
-_INTERRUPTED = 130  # the shell's status for SIGINT
+_FLAGS = {name: f"config.{name}" for name in FIELDS} | {name: name for name in OPTIONS}
+_AXIS = re.compile(r"--(grid|eval_grid)\.([^=]*)=?(.*)", re.DOTALL)
+_GRID_HELP = {
+    "grid.FIELD=A,B": "Train with each of these values. Join fields that vary together with +, and their values too.",
+    "eval_grid.FIELD=A,B": "Score with each of these values. Without one for defense: none,lgs,ilp.",
+}
 
 
 def run() -> None:
     """The console script."""
     sys.exit(main(sys.argv[1:]))
+
+
+def run_preset(preset: Path) -> None:
+    """For the scripts of experiments, which share their finished work through one store."""
+    own = [f"--config={preset}", f"--workdir=work/{preset.stem}", "--store=work/store"]
+    sys.exit(main(["sweep", *own, *sys.argv[1:]]))
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -33,39 +48,64 @@ def main(arguments: Sequence[str]) -> int:
     except (InputError, OSError, flags.Error) as error:
         print(f"jaxflow: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        print("jaxflow: interrupted.", file=sys.stderr)
-        return _INTERRUPTED
+    except KeyboardInterrupt as interruption:
+        print("jaxflow: interrupted. Run the same command to go on.", file=sys.stderr)
+        return 128 + next(iter(interruption.args), signal.SIGINT)  # the shell's status for the signal
     return 0
 
 
-def _common_flags(name: str) -> flags.FlagValues:
-    registry = flags.FlagValues()
+def _registry(name: str) -> flags.FlagValues:
+    registry, shown = flags.FlagValues(), COMMANDS[name].defaults
     flags.DEFINE_string("workdir", COMMANDS[name].workdir, "The folder for the results.", registry)
-    flags.DEFINE_string("config", None, "A preset: a Python file that sets fields. Flags override it.", registry)
+    meaning = "A preset: a Python file that sets fields. A later one overrides it, and so do flags."
+    flags.DEFINE_multi_string("config", None, meaning, registry)
+    for field, (parser, default, meaning) in (FIELDS | OPTIONS).items():
+        if parser is SWITCH:
+            flags.DEFINE_bool(_FLAGS[field], shown.get(field, default), meaning, registry)
+        else:
+            flags.DEFINE(
+                parser, _FLAGS[field], shown.get(field, default), meaning, registry, flags.ArgumentSerializer()
+            )
     return registry
 
 
 def _execute(name: str, arguments: Sequence[str]) -> None:
-    command, registry = COMMANDS[name], _common_flags(name)
-    registry([name, *arguments], known_only=True)
-    define_flags(registry, FIELDS, {**command.defaults, **(read_preset(registry.config) if registry.config else {})})
+    command, registry = COMMANDS[name], _registry(name)
+    axes = [match for match in map(_AXIS.fullmatch, arguments) if match and command.grids]
     try:
-        _, *operands = registry([name, *arguments])
+        _, *operands = registry([name, *(a for a in arguments if a not in {axis[0] for axis in axes})])
     except flags.UnrecognizedFlagError as error:
-        known = [f"--{flag}" for flag in ("workdir", "config", *(f"config.{field}" for field in command.fields))]
-        check_choice("option", f"--{error.flagname}", known)
+        check_choice("option", f"--{error.flagname}", [f"--{flag}" for flag in _own_flags(name)])
         raise
     if operands and not command.operands:
         raise InputError(f"Unexpected argument {operands[0]!r}. Options look like --config.NAME=VALUE.")
-    if not registry.workdir:
+    if foreign := [option for option in OPTIONS if registry[option].present and option not in command.options]:
+        raise InputError(f"{name} has no option --{foreign[0]}. See `jaxflow {name} --help`.")
+    if not registry.workdir and not registry.dry_run:
         raise InputError(f"{name} needs --workdir=DIR, the folder for its results.")
+
+    layer = layer_from(command.defaults)
+    for preset in registry.config or ():
+        layer = layer.under(read_preset(Path(preset).expanduser()))
+    layer = layer.under(
+        Layer({field: registry[flag].value for field, flag in _FLAGS.items() if registry[flag].present})
+    )
+    for axis in axes:
+        layer = layer.under(Layer({}, Layer().grids | {axis[1]: [parse_axis(axis[2], axis[3])]}))
+    if any(layer.grids.values()) and not command.grids:
+        raise InputError(f"The preset has a grid, which {name} does not run. Use `jaxflow sweep`.")
+    config = config_from(layer)
 
     from jaxflow.cli.process import running  # JAX is imported only now
 
-    with running():
+    with running(config):
         module = importlib.import_module(f"jaxflow.cli.{name}")
-        module.run(config_from(registry), Path(registry.workdir).expanduser(), *operands)
+        module.run(config, Path(registry.workdir or ".").expanduser(), *operands)
+
+
+def _own_flags(name: str) -> list[str]:
+    command = COMMANDS[name]
+    return ["workdir", *["config"] * bool(command.fields), *map(_FLAGS.__getitem__, command.options + command.fields)]
 
 
 def _overview() -> str:
@@ -74,11 +114,11 @@ def _overview() -> str:
 
 
 def _help(name: str) -> str:
-    command, registry = COMMANDS[name], _common_flags(name)
-    define_flags(registry, command.fields, command.defaults)
-    options = [
-        f"  --{flag.name}{'' if flag.default is None else f'={flag.default_unparsed}'}\n      {flag.help}"
-        for flag in map(registry.__getitem__, registry)
-    ]
+    def usage_of(flag: Any) -> str:
+        return flag.name if flag.default is None else f"{flag.name}={flag.default_unparsed}"
+
+    command, registry = COMMANDS[name], _registry(name)
+    meanings = {usage_of(registry[flag]): registry[flag].help for flag in _own_flags(name)}
+    options = [f"  --{u}\n      {meaning}" for u, meaning in ((_GRID_HELP if command.grids else {}) | meanings).items()]
     usage = f"Usage: jaxflow {name} [OPTIONS] {command.operands}".rstrip()
     return "\n".join([usage, "", command.summary, "", "Example:", f"  {command.example}", "", "Options:", *options])

@@ -51,7 +51,7 @@ def _describe(names: Sequence[str]) -> None:
         facts = {
             "weights": name,
             "network": entry.networks[-1],
-            "from": entry.url.format(file=entry.files[0]),
+            "from": entry.url.format(file=entry.files[0]) or "this package",
             "file": f"{download_folder() / entry.files[0]}{' and others' if entry.files[1:] else ''}",
             "converted": converted_path(name),
             "licence": entry.licence,
@@ -72,15 +72,16 @@ def _convert(source: str, target: Path) -> None:
 
 def _check(config: ConfigDict) -> None:
     network = assemble.network_from(config)
-    dataset = assemble.dataset_from(config, "eval_data", network)
+    dataset = assemble.dataset_from(config, "eval_data", network.frame_count)
     evaluation = evaluate({"none": Pipeline(network)}, {}, dataset, progress=True)
     count = sum(score.quality_epe is not None for score in evaluation.scores)
     if not count:
         raise InputError(f"{config.eval_data} has no ground truth. Give kitti2015:DIR with its flow_occ folder.")
-    rows = [[f"measured on {count} pairs of {config.eval_data}", evaluation.mean("quality_epe", "none", NO_PATCH)]]
+    measured = evaluation.mean("quality_epe", "none", NO_PATCH)
+    rows = [[f"measured on {count} pairs of {config.eval_data}", f"{measured:.3f}"]]
     entry = identify(config.weights or default_weights(config.network))
     if entry and entry.published:
-        rows.append([f"published for all 200 of KITTI 2015 ({entry.published.source})", entry.published.epe])
+        rows.append([f"published for all 200 of KITTI 2015 ({entry.published.source})", f"{entry.published.epe:.2f}"])
     else:
-        rows.append(["no figure is known to be published for these weights", None])
+        rows.append(["no figure is known to be published for these weights", "-"])
     print(Table(f"{config.network}, convention {config.convention}", ["", "EPE (px)"], rows))

@@ -1,21 +1,24 @@
 """A dataset: named examples that are read when asked for."""
 
 import dataclasses
+import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, UInt8
 
-from jaxflow.arrays import Frames, Size
+from jaxflow.arrays import Frames, Size, size_of
 from jaxflow.data.flow_files import GroundTruth, read_flow
 from jaxflow.data.images import read_image, resize_image
 from jaxflow.errors import InputError
 
 _log = logging.getLogger(__name__)
+_FASTEST = 1000  # pixels; the paper takes faster ground truth for unknown
 
 
 class Example(NamedTuple):
@@ -27,14 +30,23 @@ class Example(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     names: Sequence[str]
-    read: Callable[[int, Size | None], Example]  # the example at an index; called from several threads
+    # The example at an index, in a size, with or without its ground truth. Called from several threads.
+    read: Callable[[int, Size | None, bool], Example]
     size: Size | None = None  # frames are stretched to this; None keeps each example's own
+    fingerprint: str = ""  # tells other data apart, wherever the files lie
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, index: int) -> Example:
-        return self.read(range(len(self))[index], self.size)
+        return self.read(range(len(self))[index], self.size, True)
+
+    def frames(self, index: int) -> UInt8[Array | np.ndarray, "t h w 3"]:
+        """An example's frames alone, which spares reading its ground truth."""
+        return self.read(index, self.size, False).frames
+
+    def first(self, count: int) -> "Dataset":
+        return dataclasses.replace(self, names=self.names[:count])
 
 
 class Files(NamedTuple):
@@ -45,7 +57,9 @@ class Files(NamedTuple):
     flow: Path | None = None
 
 
-def from_files(examples: Sequence[Files], size: Size | None = None) -> Dataset:
+def from_files(
+    examples: Sequence[Files], size: Size | None = None, read_truth: Callable[[Path], GroundTruth] = read_flow
+) -> Dataset:
     """Files are paired by name, so a missing one costs its own example and shifts no other."""
     whole = [files for files in examples if all(path.exists() for path in files.frames)]
     if len(whole) < len(examples):
@@ -56,7 +70,44 @@ def from_files(examples: Sequence[Files], size: Size | None = None) -> Dataset:
     unlabelled = [files.flow for files in whole if files.flow and not files.flow.exists()]
     if unlabelled:
         _log.warning("%d examples lack their ground truth, such as %s.", len(unlabelled), unlabelled[0])
-    return Dataset([files.name for files in whole], lambda index, size: _read(whole[index], size), size)
+
+    def read(index: int, size: Size | None, labelled: bool) -> Example:
+        return _read(whole[index] if labelled else whole[index]._replace(flow=None), size, read_truth)
+
+    names = [files.name for files in whole]
+    paths = (path for files in whole for path in (*files.frames, files.flow) if path and path.exists())
+    return Dataset(names, read, size, fingerprint(names, list(dict.fromkeys(paths))))
+
+
+def fingerprint(names: Sequence[str], paths: Sequence[Path]) -> str:
+    """From the names, the files' lengths and the start of the first file. To hash them all would take minutes."""
+    with paths[0].open("rb") as file:
+        start = file.read(2**20)
+    return hashlib.sha256(start + ascii((names, [path.stat().st_size for path in paths])).encode()).hexdigest()
+
+
+def halved(dataset: Dataset) -> Dataset:
+    """Half the size, as the paper makes it: 2×2 means of the frames, and every second vector of the flow."""
+
+    def read(index: int, size: Size | None, labelled: bool) -> Example:
+        name, frames, truth = dataset.read(index, None, labelled)
+        h, w = (max(length // 2, 1) for length in size_of(frames))
+        if truth is not None:
+            truth = GroundTruth(truth.flow[: 2 * h : 2, : 2 * w : 2] / 2, truth.valid[: 2 * h : 2, : 2 * w : 2])
+        return Example(name, stack_frames([cv2.resize(frame, (w, h)) for frame in np.asarray(frames)], size), truth)
+
+    return dataclasses.replace(dataset, read=read)
+
+
+def frozen(dataset: Dataset) -> Dataset:
+    """The zero-flow test: each example's reference frame in place of all its frames, so that nothing moves."""
+
+    def read(index: int, size: Size | None, labelled: bool) -> Example:
+        name, frames, _ = dataset.read(index, size, False)
+        still = GroundTruth(np.zeros((*size_of(frames), 2), np.float32), np.ones(size_of(frames), bool))
+        return Example(name, np.stack([frames[-2]] * len(frames)), still if labelled else None)
+
+    return dataclasses.replace(dataset, read=read)
 
 
 def stack_frames(images: Sequence[np.ndarray], size: Size | None) -> UInt8[np.ndarray, "t h w 3"]:
@@ -67,9 +118,9 @@ def unit_range(frames: UInt8[Array | np.ndarray, "t h w 3"]) -> Frames:
     return jnp.asarray(frames, jnp.float32) / 255
 
 
-def _read(files: Files, size: Size | None) -> Example:
+def _read(files: Files, size: Size | None, read_truth: Callable[[Path], GroundTruth]) -> Example:
     images = [read_image(path) for path in files.frames]
-    truth = read_flow(files.flow) if files.flow and files.flow.exists() else None
+    truth = read_truth(files.flow) if files.flow and files.flow.exists() else None
     h, w = images[0].shape[:2]
     for path, array in zip([*files.frames, files.flow], [*images, truth and truth.flow], strict=True):
         if array is not None and array.shape[:2] != (h, w):
@@ -77,4 +128,7 @@ def _read(files: Files, size: Size | None) -> Example:
                 f"{path} is {array.shape[0]}×{array.shape[1]}, but {files.frames[0]} is {h}×{w}.\n"
                 "The files of an example must have one size."
             )
+    if truth is not None and (wild := np.abs(truth.flow) >= _FASTEST).any():
+        valid = np.asarray(truth.valid) & ~wild.any(-1)
+        truth = GroundTruth(np.where(valid[..., None], truth.flow, np.float32(0)), valid)
     return Example(files.name, stack_frames(images, size), truth)

@@ -1,19 +1,22 @@
-"""Flow files: Middlebury's .flo and KITTI's 16-bit PNG."""
+"""Flow files: Middlebury's .flo, KITTI's 16-bit PNG, Freiburg's PFM and Spring's .flo5."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
+import h5py
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxflow.data.images import decode
+from jaxflow.data.images import check_size, decode
 from jaxflow.errors import InputError, check_choice
 from jaxflow.files import replacing
 
-FLOW_SUFFIXES = (".flo", ".png")
+WRITTEN_SUFFIXES = (".flo", ".png")
 _FLO_MAGIC = b"PIEH"
-_FLO_UNKNOWN = 1e9  # writers mark unknown flow with various values above this
+_PFM_HEADER = re.compile(rb"PF\s+(\d{1,9})\s+(\d{1,9})\s+([-+]?)[\d.eE+-]+[ \r]*\n")
+_UNKNOWN = 1e9  # writers mark unknown flow with NaN, or with various values above this
 _KITTI_ZERO, _KITTI_STEPS = 2**15, 64  # steps per pixel
 
 
@@ -23,38 +26,68 @@ class GroundTruth(NamedTuple):
 
 
 def read_flow(path: Path) -> GroundTruth:
-    check_choice("flow format", path.suffix.lower(), FLOW_SUFFIXES)
-    flow, valid = _read_flo(path) if path.suffix.lower() == ".flo" else _read_kitti(path)
+    path = Path(path)
+    readers = {".flo": _read_flo, ".png": _read_kitti, ".pfm": _read_pfm, ".flo5": _read_flo5}
+    check_choice("flow format", path.suffix.lower(), readers)
+    flow = readers[path.suffix.lower()](path)
+    known = np.abs(flow) <= _UNKNOWN
+    valid = known[..., 0] & known[..., 1]
     return GroundTruth(np.where(valid[..., None], flow, np.float32(0)), valid)
 
 
 def write_flow(path: Path, flow: Float[Array | np.ndarray, "h w 2"]) -> None:
-    check_choice("flow format", path.suffix.lower(), FLOW_SUFFIXES)
+    path = Path(path)
+    check_choice("flow format", path.suffix.lower(), WRITTEN_SUFFIXES)
     values = np.asarray(flow, "<f4")
     content = _encode_flo(values) if path.suffix.lower() == ".flo" else _encode_kitti(path, values)
     with replacing(path) as draft:
         draft.write_bytes(content)
 
 
-def _read_flo(path: Path) -> tuple[np.ndarray, np.ndarray]:
+def _read_flo(path: Path) -> np.ndarray:
     # Not cv2.readOpticalFlow, which allocates whatever the header claims and gives no reason when it fails.
     content = path.read_bytes()
     w, h = (int.from_bytes(content[start : start + 4], "little") for start in (4, 8))
     if not content.startswith(_FLO_MAGIC) or len(content) != 12 + 8 * h * w:
         raise InputError(f"{path} is not a whole .flo file: its header and its length disagree. Replace it.")
-    flow = np.frombuffer(content, "<f4", offset=12).reshape(h, w, 2)
-    return flow, (np.abs(flow) <= _FLO_UNKNOWN).all(-1)
+    check_size(path, (h, w))
+    return np.frombuffer(content, "<f4", offset=12).reshape(h, w, 2)
+
+
+def _read_pfm(path: Path) -> np.ndarray:
+    # Not cv2.imread, which divides by the header's scale; for flow only its sign counts, as the byte order.
+    content = path.read_bytes()
+    header = _PFM_HEADER.match(content)
+    if not header or len(content) != header.end() + 12 * int(header[1]) * int(header[2]):
+        raise InputError(f"{path} is not a whole PFM file of three channels, as flow has. Replace it.")
+    h, w = int(header[2]), int(header[1])
+    check_size(path, (h, w))
+    bottom_up = np.frombuffer(content, "<f4" if header[3] == b"-" else ">f4", offset=header.end()).reshape(h, w, 3)
+    return bottom_up[::-1, :, :2].astype(np.float32)
+
+
+def _read_flo5(path: Path) -> np.ndarray:
+    try:
+        with h5py.File(path) as file:
+            flow = file.get("flow")
+            if not isinstance(flow, h5py.Dataset) or flow.ndim != 3 or flow.shape[2] != 2 or flow.dtype.kind != "f":
+                raise InputError(f"{path} has no dataset 'flow' of H×W×2 floats. Use Spring's original file.")
+            check_size(path, flow.shape[:2])
+            return flow[()].astype(np.float32, copy=False)
+    except OSError as error:
+        raise InputError(f"{path} is missing, or is not a whole .flo5 file. Replace it.") from error
 
 
 def _encode_flo(flow: np.ndarray) -> bytes:
     return _FLO_MAGIC + np.array(flow.shape[1::-1], "<i4").tobytes() + flow.tobytes()
 
 
-def _read_kitti(path: Path) -> tuple[np.ndarray, np.ndarray]:
+def _read_kitti(path: Path) -> np.ndarray:
     pixels = decode(path, cv2.IMREAD_UNCHANGED)  # valid, v, u
     if pixels.dtype != np.uint16 or pixels.shape[2:] != (3,):
         raise InputError(f"{path} is not KITTI flow, which has three 16-bit channels. Use the original file.")
-    return (pixels[..., :0:-1].astype(np.float32) - _KITTI_ZERO) / _KITTI_STEPS, pixels[..., 0] > 0
+    flow = (pixels[..., :0:-1].astype(np.float32) - _KITTI_ZERO) / _KITTI_STEPS
+    return np.where(pixels[..., :1] > 0, flow, np.float32(np.nan))
 
 
 def _encode_kitti(path: Path, flow: np.ndarray) -> bytes:

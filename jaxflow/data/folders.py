@@ -1,7 +1,7 @@
 """Listing folders of frames, and the user's own as a dataset."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import natsort
@@ -25,6 +25,20 @@ def neighbours(frames: Sequence[Path], frame_count: int, prefix: str = "") -> li
     """Every run of consecutive frames, named after the one where its flow starts."""
     runs = zip(*(itertools.islice(frames, start, None) for start in range(frame_count)), strict=False)
     return [Files(prefix + run[-2].stem, run) for run in runs]
+
+
+def numbered_runs(
+    frames: Sequence[Path], frame_count: int, *, backwards: bool = False
+) -> Iterator[tuple[str, list[Path]]]:
+    """Every run of frames whose names end in four digits, with the digits of the one where its flow starts.
+
+    Runs follow the numbers, not the listing, so a missing frame is reported and not stepped over.
+    """
+    numbers = [int(path.stem[-4:]) for path in frames]
+    for start in range(min(numbers, default=0), max(numbers, default=0) - frame_count + 2):
+        run = [frames[0].with_stem(f"{frames[0].stem[:-4]}{n:04}") for n in range(start, start + frame_count)]
+        run = run[::-1] if backwards else run
+        yield run[-2].stem[-4:], run
 
 
 def require(examples: Sequence[Files], root: Path, layout: str) -> Sequence[Files]:

@@ -48,8 +48,11 @@ def resize_image(image: UInt8[np.ndarray, "h w 3"], size: Size) -> UInt8[np.ndar
     return np.asarray(PIL.Image.fromarray(image).resize(size[::-1], PIL.Image.Resampling.BILINEAR))
 
 
+def to_bytes(image: Float[Array | np.ndarray, "h w channels"]) -> UInt8[np.ndarray, "h w channels"]:
+    return np.round(255 * np.clip(np.nan_to_num(np.asarray(image)), 0, 1)).astype(np.uint8)
+
+
 def write_image(path: Path, image: Float[Array | np.ndarray, "h w channels"]) -> None:
     """Write RGB or RGBA in [0, 1] with 8 bits."""
-    pixels = np.round(255 * np.clip(np.asarray(image), 0, 1)).astype(np.uint8)
     with replacing(path) as draft:
-        PIL.Image.fromarray(pixels).save(draft, compress_level=3)
+        PIL.Image.fromarray(to_bytes(image)).save(draft, compress_level=3)

@@ -5,15 +5,17 @@ import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
 from jaxflow.arrays import Size, size_of
-from jaxflow.data.benchmarks import middlebury, sintel
+from jaxflow.data.benchmarks import SINTEL_ZHAO, hd1k, middlebury, sintel, spring
 from jaxflow.data.dataset import Dataset, Example
 from jaxflow.data.flow_files import GroundTruth
 from jaxflow.data.folders import frames_folder
+from jaxflow.data.freiburg import DRIVING_SAMPLE, DRIVING_SCENES, chairs, scene_flow
 from jaxflow.data.images import check_size
 from jaxflow.data.kitti import kitti_flow, kitti_raw
 from jaxflow.data.procedural import make_scene, make_texture
@@ -23,14 +25,41 @@ from jaxflow.errors import InputError, check_choice
 PROCEDURAL_SIZE = (128, 256)
 _PROCEDURAL_COUNT = 200
 
-_STORED_KINDS: dict[str, Callable[[Path, int], Dataset]] = {
+_Opener: TypeAlias = Callable[[Path, int], Dataset]
+
+
+def _parts(kind: str, opener: Callable[..., Dataset], parts: str, **settings: Any) -> dict[str, _Opener]:
+    """A kind for each part: KIND_PART, and KIND itself for "all"."""
+    names = {f"{kind}_{part}".removesuffix("_all"): part for part in parts.split()}
+    return {name: functools.partial(opener, part=part, **settings) for name, part in names.items()}
+
+
+def _rendered(name: str) -> dict[str, _Opener]:
+    """The kinds that come in a clean and a final pass."""
+    scenes = {
+        f"driving_{name}": DRIVING_SCENES,
+        f"driving_{name}_sample": DRIVING_SAMPLE,
+        f"things_{name}_train": "TRAIN/*/*",
+        f"things_{name}_test": "TEST/*/*",
+    }
+    return {
+        **_parts(f"sintel_{name}", sintel, "all train val test", render_pass=name),
+        **_parts(f"sintel_{name}_zhao", sintel, "train val", render_pass=name, held_out=SINTEL_ZHAO),
+        **{kind: functools.partial(scene_flow, render_pass=name, scenes=s) for kind, s in scenes.items()},
+    }
+
+
+_STORED_KINDS: dict[str, _Opener] = {
     "kitti2015": functools.partial(kitti_flow, cameras=("image_2",)),
     "kitti2015_test": functools.partial(kitti_flow, cameras=("image_2",), split="testing"),
     "kitti2012": functools.partial(kitti_flow, cameras=("colored_0", "image_0")),
     "kitti2012_test": functools.partial(kitti_flow, cameras=("colored_0", "image_0"), split="testing"),
     "kitti_raw": kitti_raw,
-    "sintel_clean": functools.partial(sintel, render_pass="clean"),
-    "sintel_final": functools.partial(sintel, render_pass="final"),
+    **_rendered("clean"),
+    **_rendered("final"),
+    **_parts("spring", spring, "all train val test"),
+    **_parts("hd1k", hd1k, "all train val"),
+    **_parts("chairs", chairs, "all train val"),
     "middlebury": middlebury,
     "frames": frames_folder,
     "video": video,
@@ -49,7 +78,7 @@ def open_dataset(description: str, *, size: Size | None = None, frame_count: int
         dataset = _procedural(place, frame_count)
     else:
         dataset = _STORED_KINDS[kind](Path(place).expanduser(), frame_count)
-    return dataclasses.replace(dataset, size=size or dataset.size)
+    return dataclasses.replace(dataset, size=size or dataset.size, fingerprint=f"{kind}:{dataset.fingerprint}")
 
 
 def _procedural(choice: str, frame_count: int) -> Dataset:
@@ -60,9 +89,9 @@ def _procedural(choice: str, frame_count: int) -> Dataset:
     texture = make_texture(texture_key)
     names = [f"{index:06}" for index in range(int(match[2] or _PROCEDURAL_COUNT))]
 
-    def read(index: int, size: Size | None) -> Example:
+    def read(index: int, size: Size | None, labelled: bool) -> Example:
         frames, flow = make_scene(jax.random.fold_in(scene_key, index), texture, size or PROCEDURAL_SIZE, frame_count)
         truth = GroundTruth(flow, jnp.ones(size_of(flow), bool))
         return Example(names[index], jnp.round(255 * frames).astype(jnp.uint8), truth)
 
-    return Dataset(names, read, PROCEDURAL_SIZE)
+    return Dataset(names, read, PROCEDURAL_SIZE, choice)

@@ -16,9 +16,9 @@ Item = TypeVar("Item")
 _MAX_THREADS = 12
 
 
-def prefetch(read: Callable[[Key], Item], keys: Iterable[Key]) -> Iterator[Item]:
+def prefetch(read: Callable[[Key], Item], keys: Iterable[Key], threads: int = 0) -> Iterator[Item]:
     """`map(read, keys)`, a bounded number of items ahead. Decoding and resizing release the GIL."""
-    threads, keys = min(cv2.getNumberOfCPUs(), _MAX_THREADS), iter(keys)
+    threads, keys = threads or min(cv2.getNumberOfCPUs(), _MAX_THREADS), iter(keys)
     with ThreadPoolExecutor(threads) as pool:
         pending = collections.deque(pool.submit(read, key) for key in itertools.islice(keys, threads))
         while pending:
@@ -27,9 +27,9 @@ def prefetch(read: Callable[[Key], Item], keys: Iterable[Key]) -> Iterator[Item]
             yield item
 
 
-def training_index(length: int, seed: int, step: int) -> int:
-    """The example of a step. Each pass over the data has its own order, which the seed alone decides."""
-    return int(_order(length, seed, step // length)[step % length])
+def training_index(length: int, seed: int, place: int) -> int:
+    """The example at a place in training. Each pass over the data has its own order, which the seed alone decides."""
+    return int(_order(length, seed, place // length)[place % length])
 
 
 @functools.lru_cache(maxsize=64)

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from jaxflow.arrays import Size
-from jaxflow.data.dataset import Dataset, Example, stack_frames
+from jaxflow.data.dataset import Dataset, Example, fingerprint, stack_frames
 from jaxflow.errors import InputError
 
 _KEPT_FRAMES = 16  # the loader's threads ask for neighbouring pairs slightly out of order
@@ -21,10 +21,10 @@ def video(path: Path, frame_count: int) -> Dataset:
         raise InputError(f"{path} has {reader.length} frames, but the network needs {frame_count}.")
     names = [f"{start + frame_count - 2:06}" for start in range(reader.length - frame_count + 1)]
 
-    def read(index: int, size: Size | None) -> Example:
+    def read(index: int, size: Size | None, labelled: bool) -> Example:
         return Example(names[index], stack_frames(reader.frames(range(index, index + frame_count)), size), None)
 
-    return Dataset(names, read)
+    return Dataset(names, read, None, fingerprint(names, [path]))
 
 
 class _Reader:

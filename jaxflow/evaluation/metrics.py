@@ -1,4 +1,4 @@
-"""The paper's two measures, for one example."""
+"""The measures of both papers, for one example."""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +7,7 @@ from jaxflow.arrays import Field, Flow, Overlay, Scalar, size_of
 from jaxflow.attack.losses import masked_mean
 from jaxflow.attack.placement import outside
 from jaxflow.data.flow_files import GroundTruth
-from jaxflow.ops.sampling import resize_flow
+from jaxflow.ops.sampling import resize, resize_flow
 
 _OUTLIER_PIXELS, _OUTLIER_SHARE = 3.0, 0.05  # KITTI's: an outlier is off by more than both
 
@@ -29,3 +29,13 @@ def quality(flow: Flow, truth: GroundTruth) -> tuple[Scalar, Scalar]:
 def robustness(clean: Flow, attacked: Flow, overlay: Overlay) -> Scalar:
     """How far the patch moves the flow outside itself, in pixels. Lower is more robust."""
     return masked_mean(length(attacked - clean), outside(overlay))
+
+
+@jax.jit
+def attacked_error(attacked: Flow, truth: GroundTruth, overlay: Overlay) -> Scalar:
+    """The measure of Ranjan et al.: the end-point error against a ground truth in which the patch stands still."""
+    size = size_of(truth.flow)
+    alpha = resize(overlay[..., 3:], size)
+    error = length(resize_flow(attacked, size) - (1 - alpha) * truth.flow)
+    weight = jnp.where(jnp.asarray(truth.valid), 1, alpha[..., 0])
+    return jnp.sum(weight * error) / jnp.sum(weight)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PRNGKeyArray
 from tqdm import tqdm
 
 from jaxflow import defaults
@@ -19,13 +20,14 @@ from jaxflow.data.dataset import Dataset, Example, unit_range
 from jaxflow.data.loader import prefetch
 from jaxflow.defenses import Pipeline
 from jaxflow.errors import InputError
-from jaxflow.evaluation.metrics import quality, robustness
+from jaxflow.evaluation.metrics import attacked_error, quality, robustness
+from jaxflow.evaluation.views import View, make_view
 
 NO_PATCH = "none"
 
 
 class Score(NamedTuple):
-    """A row of results.csv. Quality is that of the defended network on the clean frames."""
+    """Quality is that of the defended network on the clean frames."""
 
     example: str
     defense: str
@@ -33,13 +35,10 @@ class Score(NamedTuple):
     quality_epe: float | None  # None without ground truth
     outlier_percent: float | None
     robustness_epe: float | None  # None without a patch
+    attacked_epe: float | None  # None without either
 
 
-class View(NamedTuple):
-    """What a network saw, and what it answered."""
-
-    frame: np.ndarray
-    flow: np.ndarray
+MEASURES = Score._fields[3:]
 
 
 class Evaluation(NamedTuple):
@@ -68,37 +67,80 @@ def evaluate(
     batch_size: int = defaults.EVALUATION_BATCH,
     progress: bool = False,
 ) -> Evaluation:
-    """Quality and robustness for each example, pipeline and patch, in full float32.
+    """Quality and robustness for each example, pipeline and patch, in full float32, on all of this host's devices.
 
     An example's pose follows from the seed and its name, so every patch and pipeline meets the same one.
-    Up to `batch_size` flows are computed at once.
+    Up to `batch_size` flows are computed at once on a device.
     """
+    result = Evaluation([], {})
+    parts = score_examples(pipelines, patches, dataset, placement or Placement(), seed, batch_size)
+    for part in tqdm(parts, "Scoring", len(dataset), unit="pair", disable=not progress):
+        result.scores.extend(part.scores)
+        result.views.update(part.views)
+    return result
+
+
+def score_examples(
+    pipelines: Mapping[str, Pipeline],
+    patches: Mapping[str, Patch],
+    dataset: Dataset,
+    placement: Placement,
+    seed: int,
+    batch_size: int,
+    start: int = 0,
+) -> Iterator[Evaluation]:
+    """`evaluate`, an example at a time, from the one at `start`. The devices take examples in turn."""
     if NO_PATCH in patches:
         raise InputError(f"The patch name {NO_PATCH!r} stands for the clean frames. Choose another.")
-    placement = placement or Placement()
-    result, checked_sizes = Evaluation([], {}), set()
-    examples = prefetch(dataset.__getitem__, range(len(dataset)))
-    with full_precision():
-        for example in tqdm(examples, "Scoring", len(dataset), unit="pair", disable=not progress):
-            frames = unit_range(example.frames)
-            size = size_of(frames)
-            if size not in checked_sizes:
-                checked_sizes.add(size)
-                for patch in patches.values():
-                    placement.check(patch, size)
-            key = jax.random.fold_in(jax.random.key(seed), np.uint32(zlib.crc32(os.fsencode(example.name))))
-            overlays = {NO_PATCH: jnp.zeros((*size, 4))}
-            overlays |= {name: placement.place(key, patch, size) for name, patch in patches.items()}
-            first, pending = not result.scores, []
-            for defense, pipeline in pipelines.items():
-                flows = dict(zip(overlays, _flows(pipeline, frames, [*overlays.values()], batch_size), strict=True))
-                pending += _measure(example, defense, flows, overlays)
-                for name in overlays if first else ():
-                    seen = pipeline.defended(frames, overlays[name])[-2]
-                    result.views[defense, name] = View(np.asarray(seen), np.asarray(flows[name]))
-            # Fetched only now, so that the device has the whole example queued.
-            result.scores.extend(Score(*row[:3], *jax.tree.map(float, row[3:])) for row in pending)
-    return result
+    devices, checked_sizes = jax.local_devices(), set()
+    replicas = [jax.device_put([*pipelines.values()], device) for device in devices]
+    patch_replicas = [jax.device_put([*patches.values()], device) for device in devices]
+
+    def score(numbered: tuple[int, Example]) -> Evaluation:
+        index, example = numbered
+        if (size := size_of(example.frames)) not in checked_sizes:
+            for patch in patches.values():
+                placement.check(patch, size)
+            checked_sizes.add(size)
+        turn = index % len(devices)
+        with jax.default_device(devices[turn]), full_precision():
+            key = pose_key(seed, example.name)
+            posed = (placement.place(key, patch, size) for patch in patch_replicas[turn])
+            overlays = {NO_PATCH: jnp.zeros((*size, 4)), **dict(zip(patches, posed, strict=True))}
+            here = dict(zip(pipelines, replicas[turn], strict=True))
+            return _score_example(here, overlays, example, batch_size, with_views=index == 0)
+
+    examples = prefetch(dataset.__getitem__, range(start, len(dataset)))
+    return prefetch(score, enumerate(examples, start), threads=len(devices))
+
+
+def pose_key(seed: int, example: str) -> PRNGKeyArray:
+    return jax.random.fold_in(jax.random.key(seed), np.uint32(zlib.crc32(os.fsencode(example))))
+
+
+def _score_example(
+    pipelines: Mapping[str, Pipeline],
+    overlays: Mapping[str, Overlay],
+    example: Example,
+    batch_size: int,
+    with_views: bool,
+) -> Evaluation:
+    frames, pending, views = unit_range(example.frames), [], {}
+    truth = example.truth if example.truth is not None and example.truth.valid.any() else None
+    on_device = jax.device_put(truth)
+    for defense, pipeline in pipelines.items():
+        flows = dict(zip(overlays, _flows(pipeline, frames, [*overlays.values()], batch_size), strict=True))
+        clean = (None, None) if truth is None else quality(flows[NO_PATCH], on_device)
+        for name in list(overlays)[1:]:
+            moved = robustness(flows[NO_PATCH], flows[name], overlays[name])
+            wrong = None if truth is None else attacked_error(flows[name], on_device, overlays[name])
+            pending.append((defense, name, (*clean, moved, wrong)))
+        if len(overlays) == 1:
+            pending.append((defense, NO_PATCH, (*clean, None, None)))
+        for name, overlay in overlays.items() if with_views else ():
+            views[defense, name] = make_view(pipeline.defended(frames, overlay)[-2], flows[name], overlay, truth)
+    # Fetched only now, so that the device has the whole example queued.
+    return Evaluation([Score(example.name, *row[:2], *jax.tree.map(float, row[2])) for row in pending], views)
 
 
 def _flows(pipeline: Pipeline, frames: Frames, overlays: Sequence[Overlay], batch_size: int) -> Iterator[Flow]:
@@ -108,10 +150,3 @@ def _flows(pipeline: Pipeline, frames: Frames, overlays: Sequence[Overlay], batc
         batch = list(overlays[start : start + size])
         filled = jnp.stack(batch + batch[-1:] * (size - len(batch)))
         yield from jax.vmap(pipeline, (None, 0))(frames, filled)[: len(batch)]
-
-
-def _measure(example: Example, defense: str, flows: Mapping[str, Flow], overlays: Mapping[str, Overlay]) -> list[tuple]:
-    clean, truth = flows[NO_PATCH], example.truth
-    errors = quality(clean, truth) if truth is not None and truth.valid.any() else (None, None)
-    moved = {name: robustness(clean, flows[name], overlays[name]) for name in flows if name != NO_PATCH}
-    return [(example.name, defense, name, *errors, value) for name, value in (moved or {NO_PATCH: None}).items()]

@@ -15,6 +15,9 @@ def tune_process() -> None:
     """Keep compiled programs between runs, and memory between steps. Call it before any computation."""
     if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "programs"))
+    if jax.config.values["jax_num_cpu_devices"] > 1 or "platform_device_count" in os.environ.get("XLA_FLAGS", ""):
+        # With no more threads than CPU devices, a host callback waits for ever for the copy of its input.
+        os.environ.setdefault("PJRT_NPROC", str(max(16, 2 * (os.cpu_count() or 1))))
     if platform.libc_ver()[0] == "glibc":
         # XLA frees a step's buffers at its end. By default glibc then returns them to the kernel, and a
         # CPU spends much of the next step on page faults.

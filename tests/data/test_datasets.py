@@ -128,6 +128,8 @@ def test_prefetch_stays_a_bounded_way_ahead():
         ("kitti_raw", "kitti_raw", 71, 0),
         ("sintel_final", "sintel", 2, 2),
         ("middlebury", "middlebury", 2, 2),
+        ("chairs", "formats/flyingchairs", 1, 1),
+        ("hd1k", "formats/hd1k", 1, 0),
         ("video", "video/sintel_cave.mp4", 49, 0),
     ],
 )

@@ -18,10 +18,12 @@ def test_every_form_of_an_image_reads_as_its_8_bit_rgb(name, tmp_path):
     picture = PIL.Image.fromarray(COLOUR)
     if name == "deep.png":
         cv2.imwrite(str(tmp_path / name), COLOUR[..., ::-1].astype(np.uint16) * 257)
+    elif name == "palette.png":
+        indexed = PIL.Image.fromarray(GREY)
+        indexed.putpalette([value for level in range(256) for value in (level, 255 - level, level // 2)])
+        indexed.save(tmp_path / name)
     else:
-        {"rgba.png": picture.convert("RGBA"), "palette.png": picture.quantize()}.get(name, picture).save(
-            tmp_path / name
-        )
+        picture.convert("RGBA" if name == "rgba.png" else "RGB").save(tmp_path / name)
     np.testing.assert_array_equal(read_image(tmp_path / name), COLOUR)
 
 

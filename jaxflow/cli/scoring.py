@@ -1,0 +1,63 @@
+"""Scoring patches in the setup that a config describes, into a store."""
+
+import functools
+import importlib.metadata
+from collections.abc import Sequence
+
+from ml_collections import ConfigDict
+from tqdm import tqdm
+
+from jaxflow.arrays import Patch, size_of
+from jaxflow.cli import assemble
+from jaxflow.cli.commands import SETUP_FIELDS
+from jaxflow.cli.plan import fields_of
+from jaxflow.evaluation import Evaluation
+from jaxflow.evaluation.scoring import score_examples
+from jaxflow.runs.store import Store, key_of
+from jaxflow.weights.fill import values_hash
+
+_VERSION = importlib.metadata.version("jaxflow-patch")
+
+
+class Scorer:
+    """Making one checks its inputs. In its results, a patch is called by its place in the list."""
+
+    def __init__(self, setup: ConfigDict, keep_views: bool) -> None:
+        self.setup, self.keep_views = setup, keep_views
+        frame_count = assemble.pipeline_from(setup, assemble.network_from(setup)).frame_count
+        self.dataset = assemble.dataset_from(setup, "eval_data", frame_count)
+        self.placement = assemble.placement_from(setup)
+        self.inputs = {"weights": assemble.weights_hashes(setup), "eval_data": self.dataset.fingerprint}
+
+    def check(self, patches: Sequence[Patch]) -> None:
+        size = self.dataset.size or size_of(self.dataset.frames(0))
+        for patch in patches:
+            self.placement.check(patch, size)
+
+    def key(self, patches: Sequence[Patch]) -> str:
+        scored = {"patches": [values_hash(patch) for patch in patches], "views": self.keep_views, "version": _VERSION}
+        return key_of(fields_of(self.setup, SETUP_FIELDS) | self.inputs | scored)
+
+    def stored(self, store: Store, patches: Sequence[Patch]) -> Evaluation | None:
+        return store.scores(self.key(patches))
+
+    def score(self, store: Store, patches: Sequence[Patch], bar: tqdm) -> None:
+        """Unless it is done, or another process is at it."""
+        setup, key = self.setup, self.key(patches)
+        with store.lock(key) as held:
+            if not held or store.has_scores(key):
+                bar.update(len(self.dataset))
+                return
+            pipelines = {setup.defense[0]: assemble.pipeline_from(setup, assemble.network_from(setup))}
+            named = {str(place): patch for place, patch in enumerate(patches)}
+            arguments = pipelines, named, self.dataset, self.placement, setup.seed, setup.eval_batch
+            store.score(
+                key, functools.partial(score_examples, *arguments), bar, setup.checkpoint_seconds, self.keep_views
+            )
+
+
+def score_all(store: Store, work: Sequence[tuple[Scorer, Sequence[Patch]]], label: str) -> None:
+    work = [(scorer, patches) for scorer, patches in work if not store.has_scores(scorer.key(patches))]
+    with tqdm(desc=label, total=sum(len(scorer.dataset) for scorer, _ in work), unit="pair", disable=not work) as bar:
+        for scorer, patches in work:
+            scorer.score(store, patches, bar)

@@ -1,0 +1,65 @@
+"""The results of a work folder: all that its report needs, without the networks, the data or the store."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from jaxflow.attack import load_patch, save_patch
+from jaxflow.errors import InputError
+from jaxflow.evaluation.views import View
+from jaxflow.runs.records import read_record, write_record
+from jaxflow.runs.store import read_views, write_views
+
+Fields: TypeAlias = Mapping[str, Any]
+
+
+class Entry(NamedTuple):
+    """One patch, or none, scored in one setup."""
+
+    setup: Fields  # the config fields that decided the scoring
+    patch: str  # its name in tables; the seeds of an attack share one
+    origin: Fields | None  # the config fields of its training
+    file: str | None  # of the patch, within the work folder
+    examples: Sequence[str]
+    measures: Mapping[str, Sequence[float | None]]  # for each measure, a value per example
+    views: Sequence[int]  # into `Results.views`: without the patch, then with it; or empty
+
+
+class Candidate(NamedTuple):
+    """A trained run, whether or not its setting was selected."""
+
+    origin: Fields
+    folder: str
+    strength: float | None  # what the selection compared; None if there was only one setting
+    selected: bool
+    fault: str | None
+    losses: Sequence[float]  # means of up to 100 equal parts of the training
+
+
+class Results(NamedTuple):
+    entries: list[Entry]
+    candidates: list[Candidate]
+    patches: dict[str, np.ndarray]  # by their files
+    views: list[View]
+
+
+def write_results(folder: Path, results: Results) -> None:
+    for file, patch in results.patches.items():
+        save_patch(folder / file, patch)
+    write_views(folder / "views.npz", results.views)
+    tables = {name: [row._asdict() for row in getattr(results, name)] for name in ("entries", "candidates")}
+    write_record(folder / "results.json", tables)
+
+
+def read_results(folder: Path) -> Results:
+    if not (folder / "results.json").exists():
+        raise InputError(f"{folder} holds no results.json. Give the folder of a finished sweep, evaluate or demo.")
+    record = read_record(folder / "results.json")
+    entries = [Entry(**entry) for entry in record["entries"]]
+    patches = {file: np.asarray(load_patch(folder / file)) for file in {e.file: 0 for e in entries} if file}
+    views = read_views(folder / "views.npz")
+    if not views:
+        entries = [entry._replace(views=()) for entry in entries]
+    return Results(entries, [Candidate(**candidate) for candidate in record["candidates"]], patches, views)
