@@ -30,7 +30,7 @@ from jaxflow.weights.checkpoint import write_checkpoint
 from jaxflow.weights.fill import export
 
 WORKDIR = flags.DEFINE_string("workdir", None, "Folder for checkpoints and the result.", required=True)
-STEPS = flags.DEFINE_integer("steps", 24000, "Number of updates.", lower_bound=1)
+STEPS = flags.DEFINE_integer("steps", 12000, "Number of updates.", lower_bound=1)
 RATE = flags.DEFINE_float("learning_rate", 2e-3, "Peak learning rate.")
 
 SEED = 2**31  # above every seed that a procedural dataset accepts, so their scenes are unseen
@@ -39,7 +39,7 @@ BATCHES = (((128, 192), 8), ((192, 256), 4), ((256, 384), 2))
 STEPS_PER_TEXTURE = 50
 STEPS_PER_CHECKPOINT = 500
 COARSE_LEVEL_WEIGHT = 0.1
-MATCHING_SHARE = 0.3  # of the steps, over which the matching loss fades out
+MATCHING_SHARE = 0.6  # of the steps, over which the matching loss fades out
 
 
 def initial_weights(key: PRNGKeyArray, shapes: list[Any]) -> list[Array]:
@@ -53,15 +53,12 @@ def initial_weights(key: PRNGKeyArray, shapes: list[Any]) -> list[Array]:
 
 
 def make_optimizer(weights: list[Array], steps: int) -> optax.GradientTransformation:
-    """Muon for the hidden kernels and Adam for the rest, with a short warm-up and a linear decay."""
-    warm_up = steps // 100 + 1
-    rate = optax.join_schedules(
-        [
-            optax.linear_schedule(0, RATE.value, warm_up),
-            optax.linear_schedule(RATE.value, 0, steps - warm_up),
-        ],
-        [warm_up],
-    )
+    """Muon for the hidden kernels and Adam for the rest, with a short warm-up, a slow decay and then a quick one."""
+    knots = jnp.array([0, steps // 50 + 1, 0.75 * steps, steps]), RATE.value * jnp.array([0, 1, 0.631, 0])
+
+    def rate(step: Array) -> Array:
+        return jnp.interp(step, *knots)
+
     kernel = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
     hidden = [kernel if weight.ndim == 4 and weight.shape[3] > 2 else None for weight in weights]
     muon = optax.contrib.muon(rate, weight_decay=0.05, consistent_rms=0.2, muon_weight_dimension_numbers=hidden)

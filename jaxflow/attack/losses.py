@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxflow.arrays import Field, Flow, Mask, Patch, Scalar, size_of
 from jaxflow.ops.derivatives import derivative_magnitude
@@ -28,7 +28,7 @@ DISTANCES = {
 TARGETS = ("negated", "zero", "constant", "random")
 
 
-def target_flow(target: str | Flow, scale: float, key: PRNGKeyArray, clean: Flow) -> Flow:
+def target_flow(target: str | Float[Array, "rows columns 2"], scale: float, key: PRNGKeyArray, clean: Flow) -> Flow:
     """`scale` is both components of the constant target, and the bound on those of the random one."""
     if not isinstance(target, str):
         return resize_flow(target, size_of(clean))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
+from jaxtyping import Array, Float, Int, Key, PRNGKeyArray, UInt8
 
 from jaxflow.arrays import Flow, Frames, Patch, Scalar, size_of
 from jaxflow.attack.cropping import random_crop
@@ -101,7 +101,7 @@ def update(
     return jax.tree.map(lambda new, old: jnp.where(finite, new, old), (stepped, loss), (run, jnp.nan))
 
 
-def _keys(attack: Attack, clock: Clock, seed: Array, stream: int | Array) -> PRNGKeyArray:
+def _keys(attack: Attack, clock: Clock, seed: Array, stream: int | Array) -> Key[Array, " batch"]:
     """One for each example of the batch."""
     step_key = jax.random.fold_in(jax.random.key(seed), clock.step)
     return jax.random.split(jax.random.fold_in(step_key, stream), attack.batch)

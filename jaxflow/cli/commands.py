@@ -38,7 +38,7 @@ COMMANDS = {
             "eval_data": "procedural:2,32",
             "patch": "random",
             "patch_size": 32,
-            "steps": 600,
+            "steps": 300,
         },
     ),
     "attack": Command(

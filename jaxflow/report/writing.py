@@ -36,7 +36,7 @@ def write_report(folder: Path, results: Results) -> list[Table]:
 
     kinds = dict.fromkeys(data.partition(":")[0] for data in listed("eval_data"))
     protocols = [f"Protocol {name} is that of {defaults.PROTOCOLS[name]}." for name in listed("protocol")]
-    names = dict.fromkeys(name for one in series for name in one.setup)
+    names = dict.fromkeys(name for one in series for name in one.setup if show(one.setup[name]))
     setup = Table("The setup of the scoring", ["field", "values"], [(name, ", ".join(listed(name))) for name in names])
     tables = [summary.table for summary in found]
     title = f"{', '.join(listed('network'))} on {', '.join(kinds)}"

@@ -41,9 +41,9 @@ def test_random_poses_use_the_whole_frame_and_never_leave_it(patch):
 
 
 def test_the_gradient_reaches_the_patch_through_its_pose():
-    pose = Pose(jnp.array([4, 5]), jnp.float32(0.15), jnp.float32(1.04))
+    pose = Pose(jnp.array([4, 5]), jnp.float32(0.15), jnp.float32(1.04), jnp.float32(0))
     render = jax.jit(lambda patch: Placement().render(patch, pose, (20, 24)))
-    check_grads(render, (random_patch(9),), 1, ["rev"], eps=1e-2)
+    check_grads(render, (0.1 + 0.8 * random_patch(9),), 1, ["rev"], eps=1e-2)
 
 
 @pytest.mark.parametrize("placement", [Placement(), Placement((1, 0))])
@@ -80,3 +80,18 @@ def test_an_array_that_is_no_patch_is_refused(values, message, tmp_path):
     np.save(tmp_path / "bad.npy", values)
     with pytest.raises(InputError, match=message):
         load_patch(tmp_path / "bad.npy")
+
+
+@pytest.mark.parametrize(("size", "pixels"), [(25, 317), (51, 1653), (102, 7525), (153, 17193)])
+def test_the_discs_of_ranjan(size, pixels):
+    assert random_patch(size, protocol="ranjan")[..., 3].sum() == pixels
+
+
+def test_the_poses_of_ranjan_keep_their_margin_and_change_the_brightness():
+    placement, patch = Placement(max_zoom=0, max_brightness=0.05, margin=True), checkerboard(11, "ranjan")
+    corners = jax.vmap(lambda key: placement.draw(key, patch, (30, 40)))(KEYS).corner
+    assert (corners.min(0).tolist(), corners.max(0).tolist()) == ([11, 11], [16, 26])
+    grey = jax.vmap(lambda key: placement.place(key, patch.at[..., :3].set(0.5), (30, 40)))(KEYS)[..., 0].max((1, 2))
+    assert (grey.min(), grey.max()) == pytest.approx((0.45, 0.55), abs=0.002)
+    with pytest.raises(InputError, match="margin"):
+        placement.check(patch, (24, 40))

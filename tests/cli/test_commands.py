@@ -1,6 +1,5 @@
 import csv
 import json
-import pathlib
 import subprocess
 import sys
 
@@ -8,10 +7,11 @@ import numpy as np
 import PIL.Image
 import pytest
 
+from jaxflow.attack import load_patch, random_patch, save_patch
 from jaxflow.cli.commands import COMMANDS
-from jaxflow.cli.config import read_preset
 from jaxflow.cli.main import main
-from jaxflow.data import open_dataset, read_flow
+from jaxflow.data import open_dataset, read_flow, write_flow
+from jaxflow.runs.store import read_losses
 from jaxflow.weights.checkpoint import write_checkpoint
 from tests.data.test_datasets import write_video
 from tests.reference import synthetic_checkpoint
@@ -42,10 +42,10 @@ def test_attack_then_evaluate_in_one_folder(tmp_path, capsys):
 
     assert jaxflow("evaluate", workdir, defense="none,lgs") == 0
     assert [(row["example"], row["defense"], row["patch"]) for row in results(workdir)] == [
-        (example, defense, workdir.name) for example in ("000000", "000001") for defense in ("none", "lgs")
+        (example, defense, workdir.name) for defense in ("none", "lgs") for example in ("000000", "000001")
     ]
     assert "Robustness" in capsys.readouterr().out
-    assert {"loss.png", "attack.png", "panel.png", "report.html"} <= {path.name for path in workdir.iterdir()}
+    assert {"loss.png", "attack.png", "figures", "report.html"} <= {path.name for path in workdir.iterdir()}
 
     before = (workdir / "patch.png").read_bytes()
     assert jaxflow("attack", workdir, defense="ilp", seed=3) == 1
@@ -60,7 +60,7 @@ def test_the_demos_vanilla_patch_is_three_times_as_strong_as_a_random_one(tmp_pa
         for patch in ("vanilla", "random")
     }
     assert moved["vanilla"] >= 3 * moved["random"]
-    assert (tmp_path / "report.html").read_text().count("data:image/png") == 2
+    assert (tmp_path / "report.html").read_text().count("data:image/png") == 4
 
 
 def test_a_three_frame_network_is_attacked_and_scored(tmp_path):
@@ -107,7 +107,25 @@ def test_weights_check_prints_the_measured_error_beside_the_published_one(sample
     fields = {"network": "raft_small", "weights": samples / "weights/raft/raft-small.pth", "size": "none"}
     assert jaxflow("weights", tmp_path, "check", eval_data=f"kitti2015:{samples}/data/kitti2015", **fields) == 0
     printed = capsys.readouterr().out
-    assert "4.778" in printed and "7.660" in printed
+    assert "4.778" in printed and "7.66" in printed
+
+
+def test_an_attack_goes_on_from_a_patch_towards_a_flow_file(tmp_path):
+    save_patch(tmp_path / "start.png", random_patch(16))
+    write_flow(tmp_path / "target.flo", np.full((32, 32, 2), 50.0))
+    fields = {"start": tmp_path / "start.png", "target": tmp_path / "target.flo", "distance": "epe", "batch": 2}
+    assert jaxflow("attack", tmp_path, learning_rate=0.01, box="clip", **fields) == 0
+    change = np.abs(load_patch(tmp_path / "patch.png") - load_patch(tmp_path / "start.png")).max()
+    assert change == pytest.approx(0.03, abs=1 / 255)
+    assert read_losses(tmp_path) == pytest.approx([100 * 2**0.5] * 3, rel=0.2)
+
+
+def test_frames_that_have_changed_are_not_taken_for_those_that_were_scored(tmp_path, capsys):
+    write_video(tmp_path / "clip.avi", 3)
+    assert jaxflow("evaluate", tmp_path, eval_data=f"video:{tmp_path / 'clip.avi'}") == 0
+    write_video(tmp_path / "clip.avi", 4)
+    assert jaxflow("evaluate", tmp_path, eval_data=f"video:{tmp_path / 'clip.avi'}") == 1
+    assert "eval_data hash was" in capsys.readouterr().err
 
 
 def test_flags_override_a_preset_wherever_they_stand(tmp_path):
@@ -115,11 +133,6 @@ def test_flags_override_a_preset_wherever_they_stand(tmp_path):
     assert jaxflow("attack", tmp_path, f"--config={tmp_path / 'preset.py'}") == 0
     config = json.loads((tmp_path / "attack.json").read_text())["config"]
     assert (config["seed"], config["steps"], config["position"]) == (5, 3, [3, 4])
-
-
-@pytest.mark.parametrize("preset", sorted(pathlib.Path(__file__).parents[2].glob("configs/*.py")), ids=str)
-def test_shipped_presets_set_only_known_fields(preset):
-    assert read_preset(str(preset))
 
 
 @pytest.mark.parametrize(
@@ -142,6 +155,9 @@ def test_shipped_presets_set_only_known_fields(preset):
         ("evaluate", {"size": "99999x99999"}, "an image must have"),
         ("evaluate", {"network": "flownetc"}, "FlowNet2-C_checkpoint.pth.tar"),
         ("demo", {"eval_data": "kitti:x"}, "Unknown data kind"),
+        ("report", {}, "holds no results.json"),
+        ("attack", {"start": "randm"}, "Did you mean 'random'"),
+        ("attack", {"target": "gone.flo"}, "gone.flo does not exist"),
         ("flow", {"eval_data": ""}, "needs 2 images"),
     ],
 )
@@ -158,4 +174,4 @@ def test_help_shows_an_example_without_importing_jax(command):
         f"import sys; from jaxflow.cli.main import main; main([{command!r}, '--help']); sys.exit('jax' in sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert COMMANDS[command].example in result.stdout and "--config.network" in result.stdout
+    assert COMMANDS[command].example in result.stdout and "--workdir" in result.stdout

@@ -11,7 +11,7 @@ from jaxflow.cli.main import main
 from jaxflow.data import GroundTruth, open_dataset
 from jaxflow.defenses import lgs
 from jaxflow.evaluation import evaluate
-from jaxflow.evaluation.metrics import quality
+from jaxflow.evaluation.metrics import attacked_error, quality
 from tests.reference import PARITY
 from tests.runs.test_training import global_flow
 
@@ -20,6 +20,12 @@ def test_quality_counts_valid_pixels_and_kittis_outliers():
     truth = GroundTruth(np.array([[[0, 0], [100, 0], [0, 0], [0, 0]]], "f4"), np.array([[True, True, True, False]]))
     epe, outliers = quality(jnp.array([[[3.0, 4], [104, 0], [0, 3], [900, 0]]]), truth)
     assert (epe, outliers) == (pytest.approx(4), pytest.approx(100 / 3))
+
+
+def test_the_attacked_error_takes_the_patch_for_still_and_for_labelled():
+    truth = GroundTruth(np.array([[[5, 0], [5, 0], [0, 0], [0, 0]]], "f4"), np.array([[True, True, False, False]]))
+    overlay = jnp.zeros((1, 4, 4)).at[0, 1:3].set(1)
+    assert attacked_error(jnp.array([[[5.0, 0], [5, 0], [0, 1], [9, 9]]]), truth, overlay) == pytest.approx(2)
 
 
 def test_robustness_leaves_out_the_patch():

@@ -1,14 +1,23 @@
+import dataclasses
+import functools
+
 import cv2
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxflow
-from jaxflow import Pipeline
+from jaxflow import InputError, Pipeline
 from jaxflow.attack import Attack, Setting
+from jaxflow.attack.step import Clock
 from jaxflow.data import open_dataset
 from jaxflow.defenses import ilp, lgs
 from jaxflow.runs import train_patches
+from jaxflow.runs.checkpoints import latest_step
+from jaxflow.runs.cohort import Cohort, first_state
+from jaxflow.runs.layout import Layout, prepare_all, update_all
+from jaxflow.runs.training import Trainer
 
 ATTACK = Attack(patch_size=16)
 
@@ -26,7 +35,7 @@ def global_flow(frames):
 def test_a_run_is_the_same_alone_and_in_a_population(scenes):
     pipeline = Pipeline(jaxflow.load_network("flownetc_mini"), lgs)
     settings = [Setting("ifgsm", 0.1, "clip"), Setting("sgd", 10, "tanh")]
-    together = train_patches(pipeline, scenes, ATTACK, settings=settings, seeds=[3, 4], steps=3)
+    together = train_patches(pipeline, scenes, ATTACK, settings=settings, seeds=[3, 4], steps=3, population=2)
     [alone] = train_patches(pipeline, scenes, ATTACK, settings=settings[1:], seeds=[4], steps=3)
     assert [(run.seed, run.setting) for run in together] == [(seed, s) for seed in (3, 4) for s in settings]
     np.testing.assert_allclose(together[3].patch, alone.patch, atol=1e-4)
@@ -56,3 +65,73 @@ def test_a_run_without_any_gradient_says_so(scenes):
     [run] = train_patches(Pipeline(lambda frames: 0 * frames[0, ..., :2]), scenes, ATTACK, steps=2)
     assert "never changed" in run.fault
     np.testing.assert_array_equal(run.losses, 0)
+
+
+def test_wide_and_narrow_steps_give_the_same_runs(scenes):
+    settings = [Setting("sgd", rate) for rate in (1, 10, 100)]
+    narrow, wide = (
+        train_patches(Pipeline(global_flow), scenes, ATTACK, settings=settings, steps=3, population=population)
+        for population in (1, 2)
+    )
+    np.testing.assert_allclose([run.patch for run in narrow], [run.patch for run in wide], atol=1e-6)
+    assert len({float(run.patch.sum()) for run in wide}) == 3
+
+
+def test_a_population_shrinks_to_fit_the_memory(scenes, monkeypatch):
+    def trainer(memory):
+        monkeypatch.setattr(Layout, "memory", lambda _: memory)
+        return Trainer([Pipeline(global_flow)], scenes, ATTACK, [Setting()] * 8, 1, 1, population=8)
+
+    assert 1 <= trainer(1_000_000).layout.population < trainer(10**9).layout.population == 8
+    with pytest.raises(InputError, match=r"needs 0\.0 GB.*\nLower size"):
+        trainer(1000)
+
+
+def test_an_accelerator_stacks_seeds_when_the_settings_leave_room(scenes, monkeypatch):
+    train = functools.partial(train_patches, Pipeline(global_flow), scenes, ATTACK, settings=[Setting("sgd", 10)])
+    apart = train(seeds=[0, 1, 2], steps=2)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert [Layout.plan(4, settings, 16)[1:] for settings in (1, 6, 10, 40)] == [(4, 1), (2, 6), (1, 10), (1, 14)]
+    stacked = train(seeds=[0, 1, 2], steps=2, population=2)
+    np.testing.assert_allclose([run.patch for run in stacked], [run.patch for run in apart], atol=1e-6)
+
+
+def test_an_interrupted_training_goes_on_to_the_same_bits(scenes, tmp_path):
+    reads = []
+
+    def failing(*arguments):
+        reads.append(1)
+        if len(reads) == 7:
+            raise KeyboardInterrupt
+        return scenes.read(*arguments)
+
+    def train(dataset, checkpoints):
+        settings = [Setting("sgd", 10, schedule="one_cycle"), Setting("adam", 0.01)]
+        trainer = Trainer([Pipeline(global_flow)], dataset, Attack(16, updates=2, crop=(40, 40)), settings, 9, 1)
+        return next(trainer.train([5], checkpoints))
+
+    with pytest.raises(KeyboardInterrupt):
+        train(dataclasses.replace(scenes, read=failing), tmp_path)
+    assert 0 < latest_step(tmp_path / "5") < 9
+    for resumed, whole in zip(train(scenes, tmp_path), train(scenes, None), strict=True):
+        np.testing.assert_array_equal(resumed.patch, whole.patch)
+        np.testing.assert_array_equal(resumed.losses, whole.losses)
+
+
+@pytest.mark.parametrize("defense", [lgs, functools.partial(ilp, inpainter=lambda image, _: image // 2)])
+def test_the_step_lowers_for_accelerators(defense, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    attack, layout = Attack(16, penalty_order=1, crop=(64, 64), augment=True), Layout.plan(2, 2, 4)
+    leaves, structure = jax.tree.flatten(([Pipeline(jaxflow.load_network("flownetc_mini"), defense)], attack))
+    cohort = Cohort(layout, attack, [Setting()] * 2, [0], [first_state(attack, [Setting()] * 2, 0)])
+
+    @jax.jit
+    def step(leaves, pixels, runs):
+        shared = layout.mesh, structure, leaves, Clock(*jnp.array([0, 1, 0])), jnp.arange(2)
+        return jax.tree.leaves(
+            update_all(*shared, prepare_all(*shared, pixels), cohort.chunks[0]._replace(parameters=runs))
+        )
+
+    pixels = jnp.zeros((2, 1, 2, 70, 90, 3), jnp.uint8)
+    exported = jax.export.export(step, platforms=["tpu", "cuda"])(leaves, pixels, cohort.chunks[0].parameters)
+    assert exported.out_avals[-1].shape == (2, 2)

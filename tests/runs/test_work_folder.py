@@ -9,8 +9,8 @@ CONFIG, HASHES = {"size": (1, 2), "steps": 3}, {"weights": "aa"}
 
 
 def finish(folder, config=CONFIG, hashes=HASHES):
-    with claim(folder, "attack", config, hashes):
-        pass
+    with claim(folder, "attack", config, hashes) as write:
+        write(lambda: None)
     return json.loads((folder / "attack.json").read_text())
 
 
@@ -36,6 +36,13 @@ def test_a_failed_run_does_not_block_a_corrected_one(tmp_path):
     with pytest.raises(KeyboardInterrupt), claim(tmp_path, "attack", CONFIG, HASHES):
         raise KeyboardInterrupt
     assert finish(tmp_path, CONFIG | {"steps": 4})["config"]["steps"] == 4
+
+
+def test_the_results_of_another_scoring_command_are_left_alone(tmp_path):
+    with claim(tmp_path, "sweep", {}, {}) as write:
+        write(lambda: None)
+    with pytest.raises(InputError, match="results of `jaxflow sweep`"), claim(tmp_path, "evaluate", {}, {}):
+        pass
 
 
 def test_a_folder_in_use_is_refused(tmp_path):
