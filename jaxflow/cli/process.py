@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import logging
 import signal
 from collections.abc import Iterator
 from typing import NoReturn
@@ -22,6 +23,7 @@ def running(config: ConfigDict) -> Iterator[None]:
     tune_process()
     assemble.forget_inputs()
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # its failures become our own messages
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # orbax logs the traceback of an error that it also raises
     if (config.distributed or config.coordinator) and not config.dry_run:
         _join_hosts(config)
     before = signal.signal(signal.SIGTERM, _interrupt)

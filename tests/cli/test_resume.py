@@ -21,7 +21,7 @@ GRID = ["--config.network=flownetc_mini", "--config.optimizer=sgd", "--grid.lear
 SMALL = [*GRID, "--config.size=64x64", "--config.patch_size=16", "--config.steps=25", "--config.defense=lgs"]
 SMALL += ["--config.train_data=procedural:0,6", "--config.eval_data=procedural:1,20", "--eval_grid.defense=lgs"]
 KITTI_SIZE = [*GRID, "--config.size=375x1242", "--config.steps=2", "--config.defense=ilp", "--eval_grid.defense=ilp"]
-KITTI_SIZE += ["--config.train_data=procedural:0,2", "--config.eval_data=procedural:1,1"]
+KITTI_SIZE += ["--config.train_data=procedural:0,2", "--config.eval_data=procedural:1,1", "--config.radius=1"]
 FOUR_DEVICES = {"JAX_NUM_CPU_DEVICES": "4"}
 
 
