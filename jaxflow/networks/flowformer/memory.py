@@ -1,5 +1,7 @@
 """The cost memory: each cell's cost map, summed up in 8 latent tokens that then inform one another."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -28,6 +30,7 @@ _LATENTS = 8
 _CONTEXT = 64  # channels of the context that guide the attention between cells
 _PATCH = 8
 _REDUCTION = 4
+_PIECES = 8
 
 MEMORY_KEYS: KeyLayout = (
     *((rf"patch_embed\.convs\.{index}\.", f"patch_embed.proj.{2 * index}.") for index in range(3)),
@@ -102,8 +105,9 @@ class Round(nnx.Module):
     def __call__(
         self, latents: Float[Array, "cells 8 c"], context: Float[Array, "h w 256"]
     ) -> Float[Array, "cells 8 c"]:
-        images = self.latent_layer(latents).swapaxes(0, 1).reshape(_LATENTS, *size_of(context), WIDTH)
-        return tokens(self.global_block(self.local_block(images, context), context)).swapaxes(0, 1)
+        images = _in_pieces(self.latent_layer, latents).swapaxes(0, 1).reshape(_LATENTS, *size_of(context), WIDTH)
+        images = _in_pieces(lambda some: self.global_block(self.local_block(some, context), context), images)
+        return tokens(images).swapaxes(0, 1)
 
 
 class CostEncoder(nnx.Module):
@@ -115,7 +119,18 @@ class CostEncoder(nnx.Module):
     def __call__(
         self, maps: Float[Array, "cells h w"], context: Float[Array, "h w 256"]
     ) -> Float[Array, "cells 8 128"]:
-        latents = first = self.input_layer(self.latent_tokens[...], self.patch_embed(maps))
+        first = _in_pieces(lambda some: self.input_layer(self.latent_tokens[...], self.patch_embed(some)), maps)
+        latents = first
         for one_round in self.rounds:
             latents = one_round(latents, context)
         return latents + first
+
+
+def _in_pieces(function: Callable[[Array], Array], x: Array) -> Array:
+    """A function that treats the items of x alike, on a piece at a time, and again in the backward pass.
+
+    At KITTI's size the gradient would otherwise need 35 GB. `jax.checkpoint` alone saves none of that on a CPU.
+    """
+    pieces = jnp.pad(x, [(0, -len(x) % _PIECES)] + [(0, 0)] * (x.ndim - 1)).reshape(_PIECES, -1, *x.shape[1:])
+    results = jax.lax.map(jax.checkpoint(function), pieces)
+    return results.reshape(-1, *results.shape[2:])[: len(x)]
