@@ -12,6 +12,7 @@ Image: TypeAlias = Float[Array, "h w 3"]
 Frames: TypeAlias = Float[Array, "t h w 3"]
 Flow: TypeAlias = Float[Array, "h w 2"]
 Field: TypeAlias = Float[Array, "h w"]
+Features: TypeAlias = Float[Array, "t cells_down cells_across channels"]
 Mask: TypeAlias = Bool[Array, "h w"]
 Patch: TypeAlias = Float[Array, "_rows _columns 4"]  # RGBA; the colour is not premultiplied
 Overlay: TypeAlias = Float[Array, "h w 4"]  # a patch in its pose, on a transparent sheet of the frame's size

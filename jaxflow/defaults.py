@@ -9,6 +9,8 @@ LGS_SMOOTHING = 15.0
 ILP_SCALE = 15.0
 ILP_PIXEL_THRESHOLD = 0.5
 TELEA_RADIUS = 5
+JPEG_QUALITY = 50
+MEDIAN_SIZE = 3
 
 PATCH_SIZE = 100
 MAX_ANGLE = 10.0  # degrees
@@ -32,3 +34,7 @@ RANJAN = {
     **{"patch_size": 51, "max_angle": 5.0, "max_zoom": 0.025, "max_brightness": 0.05, "start": "random"},
     **{"optimizer": "pgd", "learning_rate": 500.0, "max_step": 2.0, "box": "clip", "steps": 4000, "updates": 2},
 }
+
+# The strongest attack that is known here, by config field; docs/results.md has what it was compared with.
+STRONG = {"distance": "features", "optimizer": "mifgsm", "learning_rate": 0.1, "box": "clip", "start": "random"}
+STRONG_WITHOUT_FEATURES = STRONG | {"distance": "cosine"}

@@ -4,9 +4,13 @@ import re
 ROOT = pathlib.Path(__file__).parents[1]
 
 
+def snippets(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+
+
 def test_the_library_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text("utf-8"), re.DOTALL)), {})
+    exec("\n".join(snippets("library.md")), {})
     assert float(capsys.readouterr().out) > 0
     assert (tmp_path / "patch.png").exists()
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxflow.arrays import Field, Flow, Mask, Patch, Scalar, size_of
+from jaxflow.arrays import Features, Field, Flow, Mask, Patch, Scalar, size_of
 from jaxflow.ops.derivatives import derivative_magnitude
 from jaxflow.ops.sampling import resize_flow
 
@@ -37,12 +37,18 @@ def target_flow(target: str | Float[Array, "rows columns 2"], scale: float, key:
     return -clean if target == "negated" else jnp.full_like(clean, scale if target == "constant" else 0)
 
 
+def feature_loss(attacked: Features, clean: Features, outside: Mask) -> Scalar:
+    """Minus the mean distance between the two, in the cells that the patch does not touch."""
+    untouched = jax.image.resize(jnp.where(outside, 0.0, 1.0), size_of(clean), "linear") == 0
+    return -masked_mean(jnp.mean(jax.vmap(_length)(attacked - clean), 0), untouched)
+
+
 def roughness(patch: Patch, order: int) -> Scalar:
     """Σ G(alpha · colour) / Σ alpha, with the G of the defense that looks at derivatives of this order."""
     colour, alpha = patch[..., :3], patch[..., 3:]
     return jnp.sum(derivative_magnitude(alpha * colour, order)) / jnp.sum(alpha)
 
 
-def _length(flow: Flow) -> Field:
+def _length(vectors: Float[Array, "h w c"]) -> Field:
     """With a floor, since the square root has no gradient at 0."""
-    return jnp.sqrt(jnp.maximum(jnp.sum(flow**2, -1), _SHORTEST**2))
+    return jnp.sqrt(jnp.maximum(jnp.sum(vectors**2, -1), _SHORTEST**2))

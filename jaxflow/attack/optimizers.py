@@ -22,6 +22,8 @@ OPTIMIZERS = {
     "sgd": optax.sgd(1.0, momentum=0.9),
     "adam": optax.adam(1.0),
     "pgd": optax.sgd(1.0),  # with each step clipped to ±max_step
+    # Dong et al., CVPR 2018: the sign of a momentum to which every gradient adds alike, however long it is.
+    "mifgsm": optax.chain(optax.normalize_by_update_norm(eps=1e-30), optax.trace(0.9), optax.sign_sgd(1.0)),
 }
 SCHEDULES = ("constant", "exponential", "one_cycle")
 BOXES = ("clip", "tanh")

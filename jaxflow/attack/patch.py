@@ -34,6 +34,13 @@ def checkerboard(size: int, protocol: str = "wacv") -> Patch:
     return disc_patch(jnp.repeat(white[..., None], 3, -1).astype(jnp.float32), protocol)
 
 
+def stripes(size: int, protocol: str = "wacv") -> Patch:
+    """Upright black and white stripes, four pixels wide: a pattern that matches itself at many shifts."""
+    check_size("The patch", (size, size))
+    white = jnp.indices((size, size, 3))[1] % 8 < 4
+    return disc_patch(white.astype(jnp.float32), protocol)
+
+
 def random_patch(size: int, seed: int | Array = 0, protocol: str = "wacv") -> Patch:
     """Uniform noise: what a trained patch has to beat."""
     check_size("The patch", (size, size))

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxflow import defaults
 from jaxflow.arrays import Mask, Overlay, Patch, Scalar, Size
+from jaxflow.attack.physical import Exposure, Physical
 from jaxflow.defenses import bpda
 from jaxflow.errors import InputError
 from jaxflow.ops.padding import pad
@@ -21,6 +22,11 @@ class Pose(NamedTuple):
     angle: Scalar  # radians
     scale: Scalar
     brightness: Scalar  # added to every colour
+    exposure: Exposure | None = None
+
+    @classmethod
+    def upright(cls, corner: Int[Array, " 2"]) -> "Pose":
+        return cls(corner, jnp.float32(0), jnp.float32(1), jnp.float32(0))
 
 
 @jax.tree_util.register_static
@@ -33,6 +39,7 @@ class Placement:
     max_zoom: float = defaults.MAX_ZOOM  # the scale is 1 ± this
     max_brightness: float = 0.0
     margin: bool = False  # as Ranjan et al.: a patch's side from the top and the left, 3 px from the other edges
+    physical: Physical = dataclasses.field(default_factory=Physical)  # it applies at a `position` too
 
     def __post_init__(self) -> None:
         if not (0 <= self.max_angle <= 180 and 0 <= self.max_zoom < 1 and 0 <= self.max_brightness < 1):
@@ -67,13 +74,15 @@ class Placement:
         return jnp.maximum(low, side), jnp.minimum(high, jnp.array(size) - side - 3)
 
     def draw(self, key: PRNGKeyArray, patch: Patch, size: Size) -> Pose:
+        exposure = self.physical.draw(jax.random.fold_in(key, 2))
         if self.position is not None:
-            return Pose(jnp.array(self.position), jnp.float32(0), jnp.float32(1), jnp.float32(0))
+            return Pose.upright(jnp.array(self.position))._replace(exposure=exposure)
         shape_key, corner_key = jax.random.split(key)
         turn, zoom, light = jax.random.uniform(shape_key, (3,), minval=-1, maxval=1)
         angle, scale = turn * math.radians(self.max_angle), 1 + zoom * self.max_zoom
         low, high = self._corners(patch, angle, scale, size)
-        return Pose(jax.random.randint(corner_key, (2,), low, high + 1), angle, scale, light * self.max_brightness)
+        corner = jax.random.randint(corner_key, (2,), low, high + 1)
+        return Pose(corner, angle, scale, light * self.max_brightness, exposure)
 
     def render(self, patch: Patch, pose: Pose, size: Size) -> Overlay:
         """One bilinear sampling, which at angle 0 and scale 1 is an exact copy."""
@@ -84,9 +93,14 @@ class Placement:
         origin = jnp.clip(jnp.round(middle - side / 2).astype(int), 0, jnp.array(size) - jnp.array(window))
         x, y = jnp.unstack((pixel_grid(window) + (origin - middle)[None, None, ::-1]) / pose.scale, axis=-1)
         cos, sin = jnp.cos(pose.angle), jnp.sin(pose.angle)
-        points = jnp.stack([cos * x + sin * y, cos * y - sin * x], -1) + _half(patch)[None, None, ::-1]
+        points = jnp.stack([cos * x + sin * y, cos * y - sin * x], -1)
+        colour = patch[..., :3]
+        if pose.exposure is not None:
+            points = self.physical.untilt(points, _half(patch)[::-1], pose.exposure)
+            colour = self.physical.lit(colour, pose.exposure)
+        points += _half(patch)[None, None, ::-1]
         rim = ((1, 1), (1, 1))
-        colour = bpda.clip(patch[..., :3] + pose.brightness)
+        colour = bpda.clip(colour + pose.brightness)
         rimmed = jnp.concatenate([pad(colour, rim, mode="edge"), pad(patch[..., 3:], rim)], -1)
         posed = sample(rimmed, points + 1, "edge")
         return jax.lax.dynamic_update_slice(jnp.zeros((*size, 4)), posed, (*origin, 0))

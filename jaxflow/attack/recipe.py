@@ -40,18 +40,20 @@ class Attack:
     crop: Size | None = None
     augment: bool = False
     protocol: str = "wacv"
+    draws: int = 1
+    printability: float = 0.0
 
     def check(self, size: Size) -> None:
         """Refuse what cannot be trained on frames of this size. Not for use under `jit`."""
         check_choice("protocol", self.protocol, defaults.PROTOCOLS)
-        check_choice("distance", self.distance, DISTANCES)
+        check_choice("distance", self.distance, [*DISTANCES, "features"])
         for name, choices in (("target", TARGETS), ("start", STARTS)):
             if isinstance(getattr(self, name), str):
                 check_choice(name, getattr(self, name), choices)
         if self.distance == "cosine" and not self._target_has_direction():
             raise InputError("A target of zero flow has no direction for the cosine. Choose the distance epe or mse.")
-        if min(self.batch, self.updates) < 1:
-            raise InputError("batch and updates must be at least 1.")
+        if min(self.batch, self.updates, self.draws) < 1:
+            raise InputError("batch, updates and draws must be at least 1.")
         rows, columns = self.crop or size
         if rows > size[0] or columns > size[1]:
             raise InputError(f"A {rows}×{columns} crop does not fit into {size[0]}×{size[1]} frames. Lower it.")

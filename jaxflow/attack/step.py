@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key, PRNGKeyArray, UInt8
 
-from jaxflow.arrays import Flow, Frames, Patch, Scalar, size_of
+from jaxflow.arrays import Frames, Patch, Scalar, size_of
 from jaxflow.attack.cropping import random_crop
-from jaxflow.attack.losses import DISTANCES, masked_mean, roughness, target_flow
+from jaxflow.attack.losses import DISTANCES, feature_loss, masked_mean, roughness, target_flow
 from jaxflow.attack.optimizers import Rule, colour_of, descend, initial_moments, parameters_of, rate_at
+from jaxflow.attack.physical import filmed, unprintability
 from jaxflow.attack.placement import outside
 from jaxflow.attack.recipe import Attack
 from jaxflow.data.dataset import unit_range
@@ -28,9 +29,16 @@ class Clock(NamedTuple):
     update: Int[Array, ""]  # within the step
 
 
+class Reference(NamedTuple):
+    """What an update needs of one pipeline's answer to the clean frames."""
+
+    target: Array  # a flow to approach, or features to depart from
+    flow: Array | None  # for a patch that moves with the scene
+
+
 class Batch(NamedTuple):
     frames: Float[Array, "*n batch t h w 3"]
-    targets: Float[Array, "*n batch pipelines h w 2"]
+    references: list[Reference]
 
 
 class Run(NamedTuple):
@@ -58,41 +66,46 @@ def prepare(
     seed: Int[Array, ""],
     pixels: UInt8[Array, "batch t h w 3"],
 ) -> Batch:
-    """Crop the frames, and derive the targets from their defended clean flow."""
+    """Crop the frames, and derive the targets from the defended clean ones."""
 
-    def example(pixels: Array, crop_key: PRNGKeyArray, target_key: PRNGKeyArray) -> tuple[Frames, Array]:
+    def reference(pipeline: Pipeline, frames: Frames, key: PRNGKeyArray) -> Reference:
+        frames, defense_key = frames[-pipeline.frame_count :], jax.random.fold_in(key, 0)
+        flow = pipeline(frames, key=defense_key)
+        if attack.distance == "features":
+            target = pipeline.features(frames, key=defense_key)
+        else:
+            target = target_flow(attack.target, attack.target_scale, key, flow)
+        return Reference(target, flow if attack.placement.physical.moving else None)
+
+    def example(pixels: Array, crop_key: PRNGKeyArray, target_key: PRNGKeyArray) -> Batch:
         frames = unit_range(pixels)
         if attack.crop or attack.augment:
             frames = random_crop(crop_key, frames, attack.crop or size_of(frames), attack.augment)
-        cleans = (pipeline(frames[-pipeline.frame_count :]) for pipeline in pipelines)
-        return frames, jnp.stack([target_flow(attack.target, attack.target_scale, target_key, f) for f in cleans])
+        return Batch(frames, [reference(pipeline, frames, target_key) for pipeline in pipelines])
 
-    return Batch(*jax.vmap(example)(pixels, *(_keys(attack, clock, seed, stream) for stream in (_CROP, _TARGET))))
+    return jax.vmap(example)(pixels, *(_keys(clock, seed, stream, attack.batch) for stream in (_CROP, _TARGET)))
 
 
 def update(
     pipelines: Sequence[Pipeline], attack: Attack, clock: Clock, seed: Int[Array, ""], batch: Batch, run: Run
 ) -> tuple[Run, Scalar]:
-    """Pull the attacked flow towards the target. Returns the loss before the update.
+    """One descent on the loss, whose value before it is returned.
 
     An update whose loss or gradient is not finite leaves the run as it was, and its loss is NaN.
     """
-    ranjan = attack.protocol == "ranjan"
-    keys = _keys(attack, clock, seed, _POSE + (0 if ranjan else clock.update))
+    stream = _POSE + (0 if attack.protocol == "ranjan" else clock.update)
+    keys = _keys(clock, seed, stream, attack.draws * attack.batch).reshape(attack.draws, attack.batch)
 
-    def example_loss(patch: Patch, key: PRNGKeyArray, frames: Frames, targets: Array) -> Scalar:
-        overlay = attack.placement.place(key, patch, size_of(frames))
-
-        def distance(pipeline: Pipeline, target: Flow) -> Scalar:
-            distances = DISTANCES[attack.distance](pipeline(frames[-pipeline.frame_count :], overlay), target)
-            return masked_mean(distances, outside(overlay) | ranjan)
-
-        return jnp.mean(jnp.stack(list(map(distance, pipelines, targets))))
+    def example_loss(patch: Patch, key: PRNGKeyArray, example: Batch) -> Scalar:
+        pairs = zip(pipelines, example.references, strict=True)
+        return jnp.mean(jnp.stack([_loss(*pair, attack, patch, key, example.frames) for pair in pairs]))
 
     def loss_of(parameters: Array) -> Scalar:
         patch = run._replace(parameters=parameters).patch(attack)
-        loss = jax.vmap(example_loss, (None, 0, 0, 0))(patch, keys, *batch).mean()
-        return loss + attack.penalty_weight * roughness(patch, attack.penalty_order) if attack.penalty_order else loss
+        loss = jax.vmap(jax.vmap(example_loss, (None, 0, 0)), (None, 0, None))(patch, keys, batch).mean()
+        if attack.penalty_order:
+            loss += attack.penalty_weight * roughness(patch, attack.penalty_order)
+        return loss + attack.printability * unprintability(patch) if attack.printability else loss
 
     loss, gradient = jax.value_and_grad(loss_of)(run.parameters)
     rate = rate_at(run.rule, clock.step, clock.steps)
@@ -101,7 +114,19 @@ def update(
     return jax.tree.map(lambda new, old: jnp.where(finite, new, old), (stepped, loss), (run, jnp.nan))
 
 
-def _keys(attack: Attack, clock: Clock, seed: Array, stream: int | Array) -> Key[Array, " batch"]:
-    """One for each example of the batch."""
+def _loss(
+    pipeline: Pipeline, reference: Reference, attack: Attack, patch: Patch, key: PRNGKeyArray, frames: Frames
+) -> Scalar:
+    frames, physical = frames[-pipeline.frame_count :], attack.placement.physical
+    defense_key = jax.random.fold_in(key, 3)
+    overlay = attack.placement.place(key, patch, size_of(frames))
+    _, film = filmed(physical, key, overlay, reference.flow, len(frames))
+    if attack.distance == "features":
+        return feature_loss(pipeline.features(frames, film, defense_key), reference.target, outside(overlay))
+    distances = DISTANCES[attack.distance](pipeline(frames, film, defense_key), reference.target)
+    return masked_mean(distances, outside(overlay) | (attack.protocol == "ranjan"))
+
+
+def _keys(clock: Clock, seed: Array, stream: int | Array, count: int) -> Key[Array, " count"]:
     step_key = jax.random.fold_in(jax.random.key(seed), clock.step)
-    return jax.random.split(jax.random.fold_in(step_key, stream), attack.batch)
+    return jax.random.split(jax.random.fold_in(step_key, stream), count)

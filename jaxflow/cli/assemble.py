@@ -10,30 +10,34 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from jaxflow.arrays import Patch
-from jaxflow.attack import Attack, Placement, Setting, checkerboard, load_patch, random_patch
+from jaxflow.arrays import FlowFunction, Patch
+from jaxflow.attack import Attack, Physical, Placement, Setting, checkerboard, load_patch, random_patch
 from jaxflow.attack.losses import TARGETS
 from jaxflow.attack.recipe import STARTS
-from jaxflow.cli import fields
+from jaxflow.cli import fields, outside
 from jaxflow.cli.commands import COMMANDS
-from jaxflow.cli.config import GRIDS
-from jaxflow.data import Dataset, open_dataset, read_flow
+from jaxflow.cli.config import GRIDS, is_outside
+from jaxflow.data import Dataset, open_dataset, read_flow, unit_range
 from jaxflow.data.dataset import frozen
-from jaxflow.defenses import Pipeline, ilp, lgs
+from jaxflow.defenses import Pipeline, ilp, jpeg, lgs, median
 from jaxflow.defenses.inpainting import ILP_ORDER
 from jaxflow.defenses.smoothing import LGS_ORDER
 from jaxflow.errors import InputError, check_choice
-from jaxflow.networks import Network, load_network
+from jaxflow.networks import load_network
 from jaxflow.runs.work_folder import claim
 from jaxflow.weights.fill import values_hash
 
-DEFENSES = {"lgs": lgs, "ilp": ilp}
+DEFENSES: dict[str, Callable] = {"lgs": lgs, "ilp": ilp, "jpeg": jpeg, "median": median}
 PENALTY_ORDERS = {"none": 0, "lgs": LGS_ORDER, "ilp": ILP_ORDER}
 _UNTRAINED = ("checkerboard", "random")
 
 
-def network_from(config: ConfigDict, *, training: bool = False) -> Network:
+def network_from(config: ConfigDict, *, training: bool = False) -> Any:
     """Only training may lower the precision or change the gradient."""
+    if is_outside(config.network):
+        if given := [name for name in ("weights", "iterations", "full_gradient") if config[name]]:
+            raise InputError(f"{given[0]} is for the built-in networks. Set it within {config.network}.")
+        return _outside_network(config.network).function
     settings = {"convention": config.convention, "iterations": config.iterations}
     if training:
         settings |= {"precision": config.precision != "float32" and config.precision}
@@ -41,8 +45,11 @@ def network_from(config: ConfigDict, *, training: bool = False) -> Network:
     return _network(config.network, config.weights or None, **{k: v for k, v in settings.items() if v})
 
 
-def pipeline_from(config: ConfigDict, network: Network) -> Pipeline:
+def pipeline_from(config: ConfigDict, network: FlowFunction) -> Pipeline:
     [name] = config.defense
+    how = {"pad_first": config.pad_first, "straight_through": config.straight_through}
+    if is_outside(name):
+        return Pipeline(network, _outside_defense(name).function, **how)
     values = {field: config[field] for field in fields.DEFENSE_PARAMETERS[name]}
     levels = {field: value for field, value in values.items() if isinstance(value, float)}
     fixed = {field: value for field, value in values.items() if field not in levels}
@@ -50,7 +57,7 @@ def pipeline_from(config: ConfigDict, network: Network) -> Pipeline:
     defense = jax.tree_util.Partial(_defense(name, **fixed), **levels) if name in DEFENSES else None
     if defense:
         jax.eval_shape(defense, jax.ShapeDtypeStruct((1, 1, 3), jnp.float32))  # refuses bad settings now
-    return Pipeline(network, defense, pad_first=config.pad_first)
+    return Pipeline(network, defense, **how)
 
 
 def attacked_pipelines(config: ConfigDict) -> list[Pipeline]:
@@ -66,6 +73,20 @@ def weights_hashes(config: ConfigDict, *, training: bool = False) -> list[str]:
     return [_weights_hash(name, weights or None) for name, weights in sources]
 
 
+def outside_defense(config: ConfigDict) -> str | None:
+    """The fingerprint of the defense, if it is the user's own."""
+    return _outside_defense(config.defense[0]).fingerprint if is_outside(config.defense[0]) else None
+
+
+def check_outside(config: ConfigDict, dataset: Dataset) -> None:
+    """Try the user's own defense and network on the first example, once."""
+    for source, check in ((config.defense[0], outside.check_defense), (config.network, outside.check_network)):
+        if is_outside(source) and (tried := (source, dataset.fingerprint, dataset.size)) not in _tried:
+            pipeline = pipeline_from(config, network_from(config))
+            check(source, pipeline, unit_range(dataset.frames(0)[-pipeline.frame_count :]))
+            _tried.add(tried)
+
+
 def dataset_from(config: ConfigDict, field: str, frame_count: int) -> Dataset:
     if not config[field]:
         raise InputError(f"Name the data with --config.{field}=KIND:PATH, such as video:FILE or procedural:0.")
@@ -75,7 +96,9 @@ def dataset_from(config: ConfigDict, field: str, frame_count: int) -> Dataset:
 
 def placement_from(config: ConfigDict) -> Placement:
     margin = config.protocol == "ranjan"
-    return Placement(config.position, config.max_angle, config.max_zoom, config.max_brightness, margin)
+    bounds = {name: config[name] or 0.0 for name in ("max_tilt", "max_lighting", "max_blur", "max_noise")}
+    physical = Physical(**bounds, moving=config.moving, inked=config.inked)
+    return Placement(config.position, config.max_angle, config.max_zoom, config.max_brightness, margin, physical)
 
 
 def setting_from(config: ConfigDict) -> Setting:
@@ -89,7 +112,9 @@ def attack_from(config: ConfigDict) -> Attack:
     return Attack(
         **{name: config[name] for name in names},
         placement=placement_from(config),
-        penalty_order=PENALTY_ORDERS[config.defense[0]],
+        penalty_order=PENALTY_ORDERS.get(config.defense[0], 0),
+        draws=config.draws or 1,
+        printability=config.printability or 0.0,
         protocol=config.protocol,
         target=jnp.asarray(read_flow(target).flow) if target else config.target,
         start=patch_from(config, config.start) if start else config.start,
@@ -115,8 +140,9 @@ def work_folder(
 
 def forget_inputs() -> None:
     """Files may change between two commands of one process."""
-    for cache in (_network, _weights_hash, _dataset):
+    for cache in (_network, _weights_hash, _dataset, _outside_defense, _outside_network):
         cache.cache_clear()
+    _tried.clear()
 
 
 def _file(what: str, source: str, names: Sequence[str]) -> Path | None:
@@ -135,10 +161,14 @@ def _others(config: ConfigDict) -> list[tuple[str, str]]:
 
 _network = functools.lru_cache(maxsize=2)(load_network)
 _dataset = functools.cache(open_dataset)
+_outside_defense, _outside_network = functools.cache(outside.load_defense), functools.cache(outside.load_network)
+_tried: set[tuple] = set()
 
 
 @functools.cache
 def _weights_hash(name: str, weights: str | None) -> str:
+    if is_outside(name):
+        return _outside_network(name).fingerprint
     return values_hash(_network(name, weights, convention="trained"))
 
 

@@ -1,6 +1,5 @@
 """From scored jobs to a work folder's results."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from jaxflow.cli.plan import fields_of
 from jaxflow.cli.selection import Contender
 from jaxflow.evaluation import Evaluation
 from jaxflow.evaluation.scoring import MEASURES, NO_PATCH
-from jaxflow.report.labels import describe, telling_fields
+from jaxflow.report.labels import describe, file_stem, telling_fields
 from jaxflow.runs.results import Entry, Results
 
 
@@ -64,7 +63,7 @@ def _file_for(results: Results, contender: Contender) -> str:
     """Enters the patch under a name of its own, unless it is there already."""
     origin, patch = contender.origin or {}, np.asarray(contender.patch)
     words = [origin.get("network", ""), contender.name, f"seed{origin['seed']}" if "seed" in origin else ""]
-    stem = re.sub(r"[^a-z0-9_-]+", "-", "_".join(filter(None, words)).lower()).strip("-")[:120] or "patch"
+    stem = file_stem("_".join(filter(None, words))) or "patch"
     for number in range(len(results.patches) + 1):
         file = f"patches/{stem}{f'_{number + 1}' if number else ''}.png"
         if np.array_equal(results.patches.setdefault(file, patch), patch):

@@ -51,7 +51,7 @@ COMMANDS = {
         "Measure quality and robustness for every pair of patch and defense.",
         "jaxflow evaluate --workdir=work/table --config.eval_data=kitti2015:DIR \\\n"
         "      --config.patch=work/lgs/patch.png,random --config.defense=none,lgs,ilp",
-        (*SETUP_FIELDS, *fields.SCORING),
+        (*SETUP_FIELDS, *fields.SCORING, *fields.CLIP),
         (*_RESUMING, "eval_batch"),
     ),
     "sweep": Command(
@@ -61,6 +61,18 @@ COMMANDS = {
         (*RUN_FIELDS, *fields.DATA, *fields.SCORING, *fields.SWEEP),
         tuple(fields.OPTIONS),
         grids=True,
+    ),
+    "audit": Command(
+        "Attack a network with and without a defense in many ways, and say whether the defense helps.",
+        "jaxflow audit --workdir=work/audit --config.defense=my_defense.py:blur \\\n"
+        "      --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR",
+        (*fields.AUDIT, *(name for name in RUN_FIELDS if name != "steps"), "eval_data", *fields.SCORING),
+        (*_RESUMING, "eval_batch"),
+    ),
+    "print": Command(
+        "Write a patch as PDF and PNG at a size in centimetres, without loss.",
+        "jaxflow print --workdir=work/lgs --config.centimetres=20",
+        (*fields.PRINT, *fields.SCORING, "patch_size"),
     ),
     "report": Command(
         "Write a work folder's page, tables and figures from its results.",

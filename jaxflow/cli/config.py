@@ -116,8 +116,14 @@ def config_from(layer: Layer) -> ConfigDict:
     values: Point = _DEFAULTS | (defaults.RANJAN if protocol == "ranjan" else {}) | layer.values
     values["defense"] = values["defense"] or ["none"]
     for defense in values["defense"]:
-        check_choice("defense", defense, DEFENSE_PARAMETERS)
+        if not is_outside(defense):
+            check_choice("defense", defense, DEFENSE_PARAMETERS)
     return ConfigDict(values | layer.grids | {"given": tuple(layer.values)}).lock()
+
+
+def is_outside(name: str) -> bool:
+    """Whether a defense or a network is the user's own."""
+    return ":" in name
 
 
 def variant(config: ConfigDict, **changes: Any) -> ConfigDict:

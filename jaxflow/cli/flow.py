@@ -7,7 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from jaxflow.arrays import Flow, Size, size_of
+from jaxflow.arrays import Flow, FlowFunction, Size, size_of
 from jaxflow.cli import assemble
 from jaxflow.data import Dataset, Example, open_dataset, write_flow
 from jaxflow.data.dataset import from_files, stack_frames, unit_range
@@ -15,9 +15,9 @@ from jaxflow.data.flow_files import WRITTEN_SUFFIXES
 from jaxflow.data.folders import neighbours
 from jaxflow.data.images import IMAGE_SUFFIXES, check_size, write_image
 from jaxflow.data.loader import prefetch
+from jaxflow.defenses import Pipeline
 from jaxflow.errors import InputError, check_choice
 from jaxflow.evaluation.scoring import full_precision
-from jaxflow.networks import Network
 from jaxflow.ops.sampling import resize_flow
 from jaxflow.report.colours import colour_scale, flow_colours
 
@@ -27,7 +27,7 @@ def run(config: ConfigDict, workdir: Path, *inputs: str) -> None:
     if config.size:
         check_size("size", config.size)
     network = assemble.network_from(config)
-    dataset = _dataset(config, [Path(path).expanduser() for path in inputs], network.frame_count)
+    dataset = _dataset(config, [Path(path).expanduser() for path in inputs], Pipeline(network).frame_count)
     if inputs:
         config.eval_data = " ".join(inputs)  # for the record
 
@@ -47,10 +47,10 @@ def run(config: ConfigDict, workdir: Path, *inputs: str) -> None:
     print(f"Wrote the flow to {workdir / 'flow'} and its pictures to {workdir / 'colour'}.")
 
 
-def _estimate(network: Network, example: Example, size: Size | None) -> Flow:
+def _estimate(network: FlowFunction, example: Example, size: Size | None) -> Flow:
     """The flow of the frames as they were given, even if the network runs at another size."""
     with full_precision():
-        flow = network(unit_range(stack_frames(list(np.asarray(example.frames)), size)))
+        flow = Pipeline(network)(unit_range(stack_frames(list(np.asarray(example.frames)), size)))
     return resize_flow(flow, size_of(example.frames))
 
 

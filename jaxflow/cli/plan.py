@@ -46,7 +46,7 @@ class Job(NamedTuple):
 def fields_of(config: ConfigDict, names: Iterable[str], without: Collection[str] = ()) -> Point:
     """Those that count in a config of one defense: not the parameters of the other defenses."""
     [defense] = config.defense
-    idle = _PARAMETERS - set(fields.DEFENSE_PARAMETERS[defense])
+    idle = _PARAMETERS - set(fields.DEFENSE_PARAMETERS.get(defense, ()))
     return {n: defense if n == "defense" else config[n] for n in names if n not in idle and n not in without}
 
 
@@ -68,7 +68,8 @@ def jobs_of(config: ConfigDict, studies: Sequence[Study]) -> list[Job]:
     _check_axes(config.eval_grid, (*SETUP_FIELDS, *fields.SCORING), "eval_grid")
     axes = list(config.eval_grid)
     if "defense" not in varied(axes):
-        axes.append([{"defense": [name]} for name in fields.DEFENSE_PARAMETERS])
+        names = dict.fromkeys(["none", "lgs", "ilp", *(study.config.defense[0] for study in studies)])
+        axes.append([{"defense": [name]} for name in names])
     if config.transfer:
         axes.insert(0, distinct(fields_of(study.config, fields.NETWORK) for study in studies))
     changed = [(variant(study.config, **point), study) for study in studies for point in points(axes)]

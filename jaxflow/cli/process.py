@@ -23,7 +23,8 @@ def running(config: ConfigDict) -> Iterator[None]:
     tune_process()
     assemble.forget_inputs()
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # its failures become our own messages
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # orbax logs the traceback of an error that it also raises
+    for name in ("absl", "jax._src.callback"):  # orbax and host callbacks log the errors that they also raise
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     if (config.distributed or config.coordinator) and not config.dry_run:
         _join_hosts(config)
     before = signal.signal(signal.SIGTERM, _interrupt)

@@ -11,7 +11,8 @@ _LONGEST_PRINTED = 40  # rows
 
 
 def run(config: ConfigDict, workdir: Path) -> None:
-    for table in write_report(workdir, read_results(workdir)):
+    tables, findings = write_report(workdir, read_results(workdir))
+    for table in tables:
         short = len(table.rows) <= _LONGEST_PRINTED
         print(table if short else f"{table.title}\n({len(table.rows)} rows; see the page)", end="\n\n")
-    print(f"Wrote {workdir / 'report.html'}, with results.csv, tables and figures beside it.")
+    print(*findings, f"Wrote {workdir / 'report.html'}, with results.csv, tables and figures beside it.", sep="\n")

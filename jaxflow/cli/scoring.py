@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 from collections.abc import Sequence
+from typing import Any
 
 from ml_collections import ConfigDict
 from tqdm import tqdm
@@ -22,12 +23,18 @@ _VERSION = importlib.metadata.version("jaxflow-patch")
 class Scorer:
     """Making one checks its inputs. In its results, a patch is called by its place in the list."""
 
-    def __init__(self, setup: ConfigDict, keep_views: bool) -> None:
+    def __init__(self, setup: ConfigDict, keep_views: bool, most_pairs: int | None = None) -> None:
         self.setup, self.keep_views = setup, keep_views
         frame_count = assemble.pipeline_from(setup, assemble.network_from(setup)).frame_count
         self.dataset = assemble.dataset_from(setup, "eval_data", frame_count)
+        assemble.check_outside(setup, self.dataset)
+        self.dataset = self.dataset.sample(most_pairs) if most_pairs else self.dataset
         self.placement = assemble.placement_from(setup)
-        self.inputs = {"weights": assemble.weights_hashes(setup), "eval_data": self.dataset.fingerprint}
+        self.inputs: dict[str, Any] = {
+            "weights": assemble.weights_hashes(setup),
+            "eval_data": self.dataset.fingerprint,
+            "defense file": assemble.outside_defense(setup),
+        }
 
     def check(self, patches: Sequence[Patch]) -> None:
         size = self.dataset.size or size_of(self.dataset.frames(0))

@@ -39,6 +39,7 @@ def run(config: ConfigDict, workdir: Path, command: str = "sweep") -> None:
     hashes = {
         "weights": ",".join(dict.fromkeys(h for scorer in scorers for h in scorer.inputs["weights"])),
         "eval_data": ",".join(dict.fromkeys(scorer.dataset.fingerprint for scorer in scorers)),
+        "defense file": ",".join(dict.fromkeys(scorer.inputs["defense file"] or "" for scorer in scorers)),
         "patches": values_hash([contender.patch for contender in itertools.chain(published, *given)]),
         "runs": key_of({"keys": [key for selection in selections.values() for key in selection.keys.values()]}),
     }
@@ -64,14 +65,14 @@ def run(config: ConfigDict, workdir: Path, command: str = "sweep") -> None:
         if scored < len(jobs):
             print(f"This share is done. {len(jobs) - scored} setups wait for others; the last one writes the report.")
         else:
-            finish(lambda: _write(config, workdir, results))
+            finish(lambda: write(config, workdir, results))
 
 
 def store_of(config: ConfigDict, workdir: Path) -> Store:
     return Store(Path(config.store).expanduser() if config.store else workdir / "store")
 
 
-def _write(config: ConfigDict, workdir: Path, results: Results) -> None:
+def write(config: ConfigDict, workdir: Path, results: Results) -> None:
     write_results(workdir, results)
     report.run(config, workdir)
 

@@ -26,13 +26,18 @@ class Program:
         self.config = config = rows[0].runs[0]
         self.settings = [assemble.setting_from(run) for run in rows[0].runs]
         self.attack = assemble.attack_from(config)
-        frame_count = max(pipeline.frame_count for pipeline in assemble.attacked_pipelines(config))
+        pipelines = assemble.attacked_pipelines(config)
+        if config.distance == "features" and not all(pipeline.has_features for pipeline in pipelines):
+            raise InputError("The distance features is for RAFT, RAFT-small and GMA. Choose cosine, epe or mse.")
+        frame_count = max(pipeline.frame_count for pipeline in pipelines)
         self.dataset = assemble.dataset_from(config, "train_data", frame_count)
         self.attack.check(size_of(self.dataset.frames(0)))
+        assemble.check_outside(config, self.dataset)
         # Contents stand in for paths, so that work is found again after a move and never taken for another's.
         self.inputs: dict[str, Any] = {
             "weights": assemble.weights_hashes(config, training=True),
             "also_against": None,
+            "defense file": assemble.outside_defense(config),
             "train_data": self.dataset.fingerprint,
             "start and target": values_hash(self.attack),
         }
@@ -40,7 +45,7 @@ class Program:
     def key(self, run: ConfigDict, without: Collection[str] = ()) -> str:
         return key_of(fields_of(run, RUN_FIELDS, without) | self.inputs)
 
-    def train(self, store: Store, seeds: Sequence[int]) -> None:
+    def train(self, store: Store, seeds: Sequence[int], name: str | None = None) -> None:
         """Train those runs of the seeds that the store lacks."""
         with contextlib.ExitStack() as locks:
             for seed in seeds:
@@ -49,15 +54,15 @@ class Program:
                     raise InputError(f"Another run is training the same patches in {store.folder}. Wait for it.")
             for same in grouped(seeds, lambda seed: self._lacking(store, seed)):
                 if places := self._lacking(store, same[0]):
-                    self._train(store, same, places, len(seeds))
+                    self._train(store, same, places, len(seeds), name or attack_name(self.config))
 
     def _lacking(self, store: Store, seed: int) -> list[int]:
         return [place for place, run in enumerate(self.rows[seed].runs) if not store.has_run(self.key(run))]
 
-    def _train(self, store: Store, seeds: Sequence[int], places: Sequence[int], seed_count: int) -> None:
+    def _train(self, store: Store, seeds: Sequence[int], places: Sequence[int], seed_count: int, name: str) -> None:
         config, settings = self.config, [self.settings[place] for place in places]
         keys = [self.key(self.rows[config.seed].runs[place], without=["seed"]) for place in places]
-        checkpoints, label = store.checkpoints(key_of({"runs": keys})), f"{attack_name(config)} on {config.network}"
+        checkpoints, label = store.checkpoints(key_of({"runs": keys})), f"{name} on {config.network}"
         pipelines = assemble.attacked_pipelines(config)
         trainer = Trainer(pipelines, self.dataset, self.attack, settings, config.steps, seed_count, config.population)
         for trained in trainer.train(seeds, checkpoints, config.checkpoint_seconds, f"Training {label}"):

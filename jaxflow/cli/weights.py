@@ -72,7 +72,7 @@ def _convert(source: str, target: Path) -> None:
 
 def _check(config: ConfigDict) -> None:
     network = assemble.network_from(config)
-    dataset = assemble.dataset_from(config, "eval_data", network.frame_count)
+    dataset = assemble.dataset_from(config, "eval_data", Pipeline(network).frame_count)
     evaluation = evaluate({"none": Pipeline(network)}, {}, dataset, progress=True)
     count = sum(score.quality_epe is not None for score in evaluation.scores)
     if not count:

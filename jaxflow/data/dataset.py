@@ -46,7 +46,13 @@ class Dataset:
         return self.read(index, self.size, False).frames
 
     def first(self, count: int) -> "Dataset":
-        return dataclasses.replace(self, names=self.names[:count])
+        return dataclasses.replace(self, names=self.names[:count], fingerprint=f"{self.fingerprint}, first {count}")
+
+    def sample(self, count: int) -> "Dataset":
+        """Up to `count` examples, evenly spread."""
+        places = np.unique(np.linspace(0, len(self) - 1, count).round().astype(int)).tolist()
+        names, fingerprint = [self.names[place] for place in places], f"{self.fingerprint}, {count} spread"
+        return Dataset(names, lambda index, *how: self.read(places[index], *how), self.size, fingerprint)
 
 
 class Files(NamedTuple):

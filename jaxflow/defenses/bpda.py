@@ -58,3 +58,12 @@ inpaint.defvjp(
     lambda inpainter, image, mask: (inpaint(inpainter, image, mask), mask),
     lambda _, mask, cotangent: (jnp.where(mask[..., None], 0, cotangent), None),
 )
+
+
+@jax.custom_vjp
+def straight_through(x: Float[Array, "*n"], result: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """The result of any step on x. Backwards: the identity."""
+    return result
+
+
+straight_through.defvjp(lambda x, result: (result, None), lambda _, cotangent: (cotangent, None))

@@ -1,14 +1,19 @@
 """A defended network: a pytree that is called like a network."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import jax
-from jaxtyping import Array
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxflow.arrays import Defense, Flow, FlowFunction, Frames, Overlay, Size, size_of
+from jaxflow.arrays import Features, Flow, FlowFunction, Frames, Image, Size, size_of
 from jaxflow.defenses import bpda
+from jaxflow.defenses.wrapping import has_parameter
+from jaxflow.errors import InputError
 from jaxflow.networks.network import Network
 from jaxflow.ops.padding import Margins, crop, pad
+
+Overlays: TypeAlias = Float[Array, "*times h w 4"]  # one for all the frames, or one for each
 
 
 @jax.tree_util.register_pytree_node_class
@@ -17,27 +22,44 @@ class Pipeline:
 
     Args:
         network: Any function or callable pytree from frames [T, H, W, 3] to flow [H, W, 2].
-        defense: Any function or callable pytree from an image to an image, or None.
+        defense: Any function or callable pytree from an image to an image, or None. One that has a parameter
+            `key` is random: the pipeline then needs a key, and gives each frame its own.
         pad_first: Pad to a built-in network's size before pasting and defending, as the paper's code does.
             That shifts the defense's block grid.
+        straight_through: Take the identity for the defense's gradient, whatever rule it has.
     """
 
-    def __init__(self, network: FlowFunction, defense: Defense | None = None, *, pad_first: bool = False) -> None:
-        self.network, self.defense, self.pad_first = _as_pytree(network), _as_pytree(defense), pad_first
+    def __init__(
+        self,
+        network: FlowFunction,
+        defense: Callable[..., Image] | None = None,
+        *,
+        pad_first: bool = False,
+        straight_through: bool = False,
+    ) -> None:
+        self.network, self.defense = _as_pytree(network), _as_pytree(defense)
+        self.pad_first, self.straight_through = pad_first, straight_through
+        self.random, self.frame_count = has_parameter(defense, "key"), getattr(network, "frame_count", 2)
 
-    def __call__(self, frames: Frames, overlay: Overlay | None = None) -> Flow:
-        """The flow, with the overlay pasted into every frame if there is one."""
+    def __call__(self, frames: Frames, overlay: Overlays | None = None, key: PRNGKeyArray | None = None) -> Flow:
+        """The flow, with the overlay pasted into the frames if there is one."""
         # Two programs unless the caller jits them into one: pipelines then share the network's, the slow one
         # to compile, and it holds no host callback that would keep it out of the compilation cache.
-        return _estimate(self.network, self._network_input(frames, overlay), self._margins(size_of(frames)))
+        return _estimate(self.network, self._network_input(frames, overlay, key), self._margins(size_of(frames)))
 
-    def defended(self, frames: Frames, overlay: Overlay | None = None) -> Frames:
+    def defended(self, frames: Frames, overlay: Overlays | None = None, key: PRNGKeyArray | None = None) -> Frames:
         """The frames as the network sees them."""
-        return crop(self._network_input(frames, overlay), self._margins(size_of(frames)))
+        return crop(self._network_input(frames, overlay, key), self._margins(size_of(frames)))
+
+    def features(self, frames: Frames, overlay: Overlays | None = None, key: PRNGKeyArray | None = None) -> Features:
+        """What the network matches between the defended frames."""
+        if not self.has_features:
+            raise InputError("This network does not show its features. Choose another distance.")
+        return self.network.features(self.defended(frames, overlay, key))
 
     @property
-    def frame_count(self) -> int:
-        return getattr(self.network, "frame_count", 2)
+    def has_features(self) -> bool:
+        return isinstance(self.network, Network) and type(self.network).encode is not Network.encode
 
     def _margins(self, size: Size) -> Margins:
         if self.pad_first and isinstance(self.network, Network):
@@ -45,22 +67,36 @@ class Pipeline:
         return (0, 0), (0, 0)
 
     @jax.jit
-    def _network_input(self, frames: Array, overlay: Array | None) -> Array:
+    def _network_input(self, frames: Array, overlay: Array | None, key: Array | None) -> Array:
         margins = self._margins(size_of(frames))
         if any(map(any, margins)):
             frames = self.network.pad(frames)
         if overlay is not None:
-            frames = _paste(frames, pad(overlay, margins))
-        return frames if self.defense is None else bpda.clip(jax.vmap(self.defense)(frames))
+            frames = paste(frames, pad(overlay, margins))
+        if self.defense is None:
+            return frames
+        if self.random and key is None:
+            raise InputError("The defense is random, so call the pipeline with key=jax.random.key(SEED).")
+        keys = {"key": jax.random.split(key, len(frames))} if self.random and key is not None else {}
+        if self.straight_through:
+            defended = jax.vmap(self.defense)(jax.lax.stop_gradient(frames), **keys)
+            return bpda.clip(bpda.straight_through(frames, defended))
+        return bpda.clip(jax.vmap(self.defense)(frames, **keys))
 
-    def tree_flatten(self) -> tuple[tuple[Any, Any], bool]:
-        return (self.network, self.defense), self.pad_first
+    def tree_flatten(self) -> tuple[tuple[Any, Any], tuple]:
+        return (self.network, self.defense), (self.pad_first, self.straight_through, self.random, self.frame_count)
 
     @classmethod
-    def tree_unflatten(cls, pad_first: bool, children: Any) -> "Pipeline":
+    def tree_unflatten(cls, fixed: tuple, children: Any) -> "Pipeline":
         pipeline = object.__new__(cls)  # JAX also rebuilds pytrees around placeholders
-        (pipeline.network, pipeline.defense), pipeline.pad_first = children, pad_first
+        pipeline.network, pipeline.defense = children
+        pipeline.pad_first, pipeline.straight_through, pipeline.random, pipeline.frame_count = fixed
         return pipeline
+
+
+def paste(frames: Frames, overlay: Overlays) -> Frames:
+    overlay = overlay.reshape(-1, *overlay.shape[-3:])
+    return (1 - overlay[..., 3:]) * frames + overlay[..., 3:] * overlay[..., :3]
 
 
 @jax.jit(static_argnums=2)
@@ -71,8 +107,3 @@ def _estimate(network: FlowFunction, frames: Array, margins: Margins) -> Array:
 def _as_pytree(function: Any) -> Any:
     """A plain function is no valid argument of `jax.jit`; wrapped, it is a pytree without leaves."""
     return jax.tree_util.Partial(function) if jax.tree_util.all_leaves([function]) else function
-
-
-def _paste(frames: Frames, overlay: Overlay) -> Frames:
-    colour, alpha = overlay[None, ..., :3], overlay[None, ..., 3:]
-    return (1 - alpha) * frames + alpha * colour

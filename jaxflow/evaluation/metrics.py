@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from jaxflow.arrays import Field, Flow, Overlay, Scalar, size_of
 from jaxflow.attack.losses import masked_mean
@@ -32,10 +33,11 @@ def robustness(clean: Flow, attacked: Flow, overlay: Overlay) -> Scalar:
 
 
 @jax.jit
-def attacked_error(attacked: Flow, truth: GroundTruth, overlay: Overlay) -> Scalar:
-    """The measure of Ranjan et al.: the end-point error against a ground truth in which the patch stands still."""
+def attacked_error(attacked: Flow, truth: GroundTruth, overlay: Overlay, motion: Float[Array, " 2"]) -> Scalar:
+    """The measure of Ranjan et al.: the error against a ground truth in which the patch has its own motion."""
     size = size_of(truth.flow)
     alpha = resize(overlay[..., 3:], size)
-    error = length(resize_flow(attacked, size) - (1 - alpha) * truth.flow)
+    own = resize_flow(jnp.broadcast_to(motion, attacked.shape), size)
+    error = length(resize_flow(attacked, size) - (1 - alpha) * truth.flow - alpha * own)
     weight = jnp.where(jnp.asarray(truth.valid), 1, alpha[..., 0])
     return jnp.sum(weight * error) / jnp.sum(weight)

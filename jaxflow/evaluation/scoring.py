@@ -10,11 +10,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 from tqdm import tqdm
 
 from jaxflow import defaults
 from jaxflow.arrays import Flow, Frames, Overlay, Patch, size_of
+from jaxflow.attack.physical import Physical, filmed
 from jaxflow.attack.placement import Placement
 from jaxflow.data.dataset import Dataset, Example, unit_range
 from jaxflow.data.loader import prefetch
@@ -108,7 +109,7 @@ def score_examples(
             posed = (placement.place(key, patch, size) for patch in patch_replicas[turn])
             overlays = {NO_PATCH: jnp.zeros((*size, 4)), **dict(zip(patches, posed, strict=True))}
             here = dict(zip(pipelines, replicas[turn], strict=True))
-            return _score_example(here, overlays, example, batch_size, with_views=index == 0)
+            return _score_example(here, overlays, example, placement.physical, key, batch_size, with_views=index == 0)
 
     examples = prefetch(dataset.__getitem__, range(start, len(dataset)))
     return prefetch(score, enumerate(examples, start), threads=len(devices))
@@ -122,6 +123,8 @@ def _score_example(
     pipelines: Mapping[str, Pipeline],
     overlays: Mapping[str, Overlay],
     example: Example,
+    physical: Physical,
+    key: PRNGKeyArray,
     batch_size: int,
     with_views: bool,
 ) -> Evaluation:
@@ -129,24 +132,34 @@ def _score_example(
     truth = example.truth if example.truth is not None and example.truth.valid.any() else None
     on_device = jax.device_put(truth)
     for defense, pipeline in pipelines.items():
-        flows = dict(zip(overlays, _flows(pipeline, frames, [*overlays.values()], batch_size), strict=True))
+        beneath = pipeline(frames, key=key) if physical.moving else None
+        motions, films = {}, {}
+        for name, overlay in overlays.items():
+            motions[name], films[name] = filmed(physical, key, overlay, beneath, len(frames))
+        flows = dict(zip(overlays, _flows(pipeline, frames, [*films.values()], key, batch_size), strict=True))
         clean = (None, None) if truth is None else quality(flows[NO_PATCH], on_device)
         for name in list(overlays)[1:]:
             moved = robustness(flows[NO_PATCH], flows[name], overlays[name])
-            wrong = None if truth is None else attacked_error(flows[name], on_device, overlays[name])
+            wrong = None if truth is None else attacked_error(flows[name], on_device, overlays[name], motions[name])
             pending.append((defense, name, (*clean, moved, wrong)))
         if len(overlays) == 1:
             pending.append((defense, NO_PATCH, (*clean, None, None)))
         for name, overlay in overlays.items() if with_views else ():
-            views[defense, name] = make_view(pipeline.defended(frames, overlay)[-2], flows[name], overlay, truth)
+            seen = pipeline.defended(frames, films[name], key)[-2]
+            views[defense, name] = make_view(seen, flows[name], overlay, truth)
     # Fetched only now, so that the device has the whole example queued.
     return Evaluation([Score(example.name, *row[:2], *jax.tree.map(float, row[2])) for row in pending], views)
 
 
-def _flows(pipeline: Pipeline, frames: Frames, overlays: Sequence[Overlay], batch_size: int) -> Iterator[Flow]:
-    """In batches of one size, so that the network compiles once for all defenses."""
+def _flows(
+    pipeline: Pipeline, frames: Frames, overlays: Sequence[Array], key: PRNGKeyArray, batch_size: int
+) -> Iterator[Flow]:
+    """In batches of one size, so that the network compiles once for all defenses.
+
+    A random defense draws the same numbers for each, so that its noise is not counted as a patch's work.
+    """
     size = math.ceil(len(overlays) / math.ceil(len(overlays) / batch_size))
     for start in range(0, len(overlays), size):
         batch = list(overlays[start : start + size])
         filled = jnp.stack(batch + batch[-1:] * (size - len(batch)))
-        yield from jax.vmap(pipeline, (None, 0))(frames, filled)[: len(batch)]
+        yield from jax.vmap(pipeline, (None, 0, None))(frames, filled, key)[: len(batch)]

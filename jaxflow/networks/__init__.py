@@ -1,6 +1,7 @@
 """Optical-flow networks as Flax modules that load the published PyTorch weights."""
 
+from jaxflow.networks.bridge import from_torch
 from jaxflow.networks.loading import NETWORKS, build_network, load_network
 from jaxflow.networks.network import Network
 
-__all__ = ["NETWORKS", "Network", "build_network", "load_network"]
+__all__ = ["NETWORKS", "Network", "build_network", "from_torch", "load_network"]

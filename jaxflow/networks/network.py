@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Shaped
 
-from jaxflow.arrays import Flow, Frames, Size, size_of
+from jaxflow.arrays import Features, Flow, Frames, Size, size_of
 from jaxflow.errors import InputError
 from jaxflow.ops.padding import Margins, crop, margins_to_multiple, pad
 from jaxflow.weights.fill import KeyLayout
@@ -33,6 +33,17 @@ class Network(nnx.Module):
     def estimate(self, frames: Frames) -> Flow:
         """The flow of frames in [0, 1] that are padded already."""
         raise NotImplementedError
+
+    def encode(self, frames: Frames) -> Features:
+        """For the networks that match features: those of frames in [0, 1] that are padded already."""
+        raise NotImplementedError
+
+    def features(self, frames: Frames) -> Features:
+        """`encode` for any frames, without the cells that lie wholly in the padding."""
+        padded = self.pad(frames)
+        features = self.encode(padded)
+        cell, ((top, bottom), (left, right)) = padded.shape[1] // features.shape[1], self.margins(size_of(frames))
+        return crop(features, ((top // cell, bottom // cell), (left // cell, right // cell))).astype(jnp.float32)
 
     def margins(self, size: Size) -> Margins:
         return margins_to_multiple(size, self.size_multiple, self.minimum_size)

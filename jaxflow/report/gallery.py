@@ -34,7 +34,7 @@ def exhibits(results: Results, series: Sequence[Series]) -> Iterator[Exhibit]:
     shown = {(one.patch, label): one.entries[0].file for label, members in scenes.items() for one in members}
     if patches := {key: results.patches[file] for key, file in shown.items() if file}:
         yield Exhibit("patches", "The patches", pictures.sheet(patches))
-    if figure := plots.trade_off([one for one in series if one.setup["protocol"] == "wacv"]):
+    if not results.audit and (figure := plots.trade_off([one for one in series if one.setup["protocol"] == "wacv"])):
         caption = "Quality against robustness under the aware attack, protocol wacv. The best is at the bottom left"
         yield Exhibit("trade_off", caption, figure)
     yield from _parameter_plots(series, apart)

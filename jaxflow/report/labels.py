@@ -1,17 +1,32 @@
 """Naming results by the config fields that tell them apart."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jaxflow.runs.results import Fields
 
-DEFENSE_LEVELS = ("block_size", "overlap", "threshold", "smoothing", "scale", "pixel_threshold", "radius")
+DEFENSE_LEVELS = (
+    "block_size",
+    "overlap",
+    "threshold",
+    "smoothing",
+    "scale",
+    "pixel_threshold",
+    "radius",
+    "jpeg_quality",
+    "median_size",
+)
 
 
 def show(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ("x" if all(isinstance(part, int) for part in value) else ",").join(map(show, value))
     return "" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def file_stem(text: str) -> str:
+    return re.sub(r"[^a-z0-9_-]+", "-", text.lower()).strip("-")[-120:]
 
 
 def describe(fields: Fields, names: Iterable[str]) -> str:

@@ -27,7 +27,7 @@ def panel(patches: Mapping[str, np.ndarray], views: Mapping[tuple[str, str], Vie
     for (defense, name), view in views.items():
         row = "no patch" if name == NO_PATCH else name
         pictures[row, f"frame, defense: {defense}"] = view.frame
-        pictures[row, f"flow, defense: {defense}"] = _flow_picture(view, scale)
+        pictures[row, f"flow, defense: {defense}"] = flow_picture(view, scale)
     return sheet(pictures, f"Hue is the direction of the flow; full colour is {scale:.1f} px. A ring marks the patch.")
 
 
@@ -42,7 +42,7 @@ def flows(rows: Mapping[str, Sequence[View]]) -> Figure:
         if known.any():
             pictures[label, "ground truth"] = np.where(known, flow_colours(clean.truth, scale), 0)
         for column, view in zip(("unattacked", "attacked"), (clean, *attacked), strict=False):
-            pictures[label, column] = _flow_picture(view, scale)
+            pictures[label, column] = flow_picture(view, scale)
     return sheet(pictures, "Hue is the direction of the flow. Unknown ground truth is black.")
 
 
@@ -52,7 +52,9 @@ def sheet(pictures: Sheet, note: str = "") -> Figure:
     aspects = {key: picture.shape[1] / picture.shape[0] for key, picture in pictures.items()}
     framed = any(picture.shape[-1] == 3 for picture in pictures.values())
     height = min([_WIDE / max(aspects.values()), _WIDE * 0.75]) if framed else _SQUARE
-    widths = [max(height * max(aspects.get((row, c), 0) for row in rows), _LETTER * len(c)) for c in columns]
+    widths = [
+        max(height * max(aspects.get((row, c), 0) for row in rows), _LETTER * len(_shortened(c))) for c in columns
+    ]
     labels = [[_shortened(line) for line in row.splitlines() or [""]] for row in rows]
     margin = _LETTER * max(len(line) for lines in labels for line in lines) + 3 * _GAP
     lefts = margin + np.cumsum([0, *(width + _GAP for width in widths)])
@@ -63,7 +65,7 @@ def sheet(pictures: Sheet, note: str = "") -> Figure:
         figure.text(x / total[0], y / total[1], text, ha=align, va="center", fontsize=9, parse_math=False)
 
     for column, left, width in zip(columns, lefts, widths, strict=False):
-        write(left + width / 2, total[1] - _TITLE / 2, column)
+        write(left + width / 2, total[1] - _TITLE / 2, _shortened(column))
     for index, (row, lines) in enumerate(zip(rows, labels, strict=True)):
         bottom = total[1] - _TITLE - (index + 1) * height - index * _GAP
         write(margin - 2 * _GAP, bottom + height / 2, "\n".join(lines), "right")
@@ -76,7 +78,7 @@ def sheet(pictures: Sheet, note: str = "") -> Figure:
     return figure
 
 
-def _flow_picture(view: View, scale: float) -> np.ndarray:
+def flow_picture(view: View, scale: float) -> np.ndarray:
     ring = cv2.morphologyEx(view.covered.astype(np.uint8), cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
     return np.where(ring[..., None], _OUTLINE, flow_colours(view.flow, scale))
 

@@ -16,7 +16,7 @@ from jaxflow.report.labels import telling_fields, values_of
 from jaxflow.report.series import Series
 from jaxflow.runs.results import Candidate
 
-_MARKERS = {"none": "o", "lgs": "v", "ilp": "D"}  # the paper's
+_MARKERS = "ovDs^P*X"  # of the defenses in turn; the first three are the paper's
 _LOSS = "loss (lower is stronger)"
 _MEASURES = {"quality_epe": "quality (px)", "robustness_epe": "robustness (px)"}
 
@@ -40,6 +40,7 @@ def loss_curve(losses: Float[np.ndarray, " steps"]) -> Figure:
 def selected_losses(candidates: Sequence[Candidate]) -> Figure:
     """A plot for each network, a colour for each defense, and a line for each run."""
     networks = list(dict.fromkeys(candidate.origin["network"] for candidate in candidates))
+    defenses = list(dict.fromkeys(candidate.origin["defense"] for candidate in candidates))
     columns = min(len(networks), 4)
     rows = -(-len(networks) // columns)
     figure = Figure((max(3.2 * columns, 6), 3 * rows), layout="constrained")
@@ -48,9 +49,10 @@ def selected_losses(candidates: Sequence[Candidate]) -> Figure:
         lines = {}
         for origin, losses in ((c.origin, c.losses) for c in candidates if c.origin["network"] == network):
             steps = (np.arange(len(losses)) + 0.5) * origin["steps"] / len(losses)
-            colour = f"C{list(_MARKERS).index(origin['defense'])}"
+            colour = f"C{defenses.index(origin['defense']) % 10}"
             [lines[f"defense: {origin['defense']}"]] = axes.plot(steps, losses, color=colour, linewidth=0.9)
-        axes.legend(lines.values(), lines.keys(), frameon=False)
+        for text in (axes.title, *axes.legend(lines.values(), lines.keys(), frameon=False).get_texts()):
+            text.set_parse_math(False)
     return figure
 
 
@@ -64,15 +66,16 @@ def trade_off(series: Sequence[Series]) -> Figure | None:
     figure = Figure((7.5, 4.2), layout="constrained")
     axes = figure.add_subplot(xscale="log", yscale="log", xlabel="robustness (px)", ylabel="quality (px)")
     colours: dict[str, str] = {}
+    markers = dict(zip(dict.fromkeys(one.setup["defense"] for one, *_ in placed), itertools.cycle(_MARKERS)))
     for one, x, y in placed:
         colour = colours.setdefault(", ".join(values_of(one.setup, names or ["network"])), f"C{len(colours) % 10}")
-        axes.plot(x, y, _MARKERS[one.setup["defense"]], color=colour, markersize=8)
+        axes.plot(x, y, markers[one.setup["defense"]], color=colour, markersize=8)
     for axis, (low, high) in ((axes.xaxis, axes.get_xlim()), (axes.yaxis, axes.get_ylim())):
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 8 * low else range(1, 10)))
         axis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axis.set_minor_formatter(NullFormatter())
     keys = {label: Line2D([], [], color=colour, linewidth=6) for label, colour in colours.items()}
-    keys |= {f"defense: {d}": Line2D([], [], color="0.3", marker=m, linestyle="") for d, m in _MARKERS.items()}
+    keys |= {f"defense: {d}": Line2D([], [], color="0.3", marker=m, linestyle="") for d, m in markers.items()}
     for text in figure.legend(keys.values(), keys.keys(), frameon=False, loc="outside right upper").get_texts():
         text.set_parse_math(False)
     return figure

@@ -48,7 +48,15 @@ _BY_SIZE = {  # unattacked, then attacked at each size
 }
 _KITTI_PAIRS = 200
 
-_SHARED: dict[str, object] = {"iterations": None, "zero_flow": False, "position": None}
+_SHARED: dict[str, object] = {
+    "iterations": None,
+    "zero_flow": False,
+    "position": None,
+    "draws": None,
+    "printability": None,
+}
+_SHARED |= dict.fromkeys(("max_tilt", "max_lighting", "max_blur", "max_noise"))
+_SHARED |= dict.fromkeys(("moving", "inked", "straight_through"), False)
 _WACV_PIPELINE = _SHARED | {
     **{"protocol": "wacv", "convention": "wacv", "pad_first": True, "size": None},
     **{"block_size": defaults.BLOCK_SIZE, "overlap": defaults.OVERLAP, "threshold": defaults.THRESHOLD},
@@ -74,7 +82,8 @@ def published(entry: Entry, measure: str) -> float | None:
     if not on_kitti or not _has_default_weights(setup):
         return None
     as_trained = origin.get("network") == network and origin.get("train_data", "kitti_raw:").startswith("kitti_raw:")
-    if network in PATCH_PREFIXES and _agrees(setup, _WACV_PIPELINE):
+    known_defenses = {setup["defense"], origin.get("defense", "none")} <= _QUALITY.keys()
+    if network in PATCH_PREFIXES and known_defenses and _agrees(setup, _WACV_PIPELINE):
         column, attack = list(PATCH_PREFIXES).index(network), origin["defense"] if as_trained else entry.patch
         if measure == "quality_epe":
             return _QUALITY[setup["defense"]][column]

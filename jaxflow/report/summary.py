@@ -17,11 +17,12 @@ LEGEND = (
     "Figures of the protocols wacv and ranjan cannot be compared."
 )
 _POSING = ("patch", "patch_size", "position", "max_angle", "max_zoom", "max_brightness", "seed")
+_PHYSICAL = ("max_tilt", "max_lighting", "max_blur", "max_noise", "moving", "inked")
 _TITLES = {
     "quality_epe": "Quality: error of the clean flow against ground truth (px)",
     "outlier_percent": "Outliers in the clean flow (%)",
     "robustness_epe": "Robustness: how far the patch moves the flow outside itself (px)",
-    "attacked_epe": "Error of the attacked flow against ground truth, with the patch at rest (px)",
+    "attacked_epe": "Error of the attacked flow against ground truth (px)",
     "difference": "Attacked minus unattacked error (px)",
 }
 
@@ -63,7 +64,7 @@ def _summary(protocol: str, measure: str, found: Sequence[tuple[Series, Estimate
         return (
             {"patch": one.patch, **one.setup}
             if with_patch
-            else {k: v for k, v in one.setup.items() if k not in _POSING}
+            else {k: v for k, v in one.setup.items() if k not in _POSING + _PHYSICAL}
         )
 
     varying = telling_fields([facets(one) for one, _ in found], first=["network", "patch", "defense"])
@@ -77,8 +78,9 @@ def _summary(protocol: str, measure: str, found: Sequence[tuple[Series, Estimate
     ]
     pairs = sorted({value.pairs for value, _ in cells.values()})
     count = "1 pair" if pairs == [1] else f"{' to '.join(dict.fromkeys(map(str, (pairs[0], pairs[-1]))))} pairs"
-    title = f"{_TITLES[measure]}. Protocol {protocol}, {count}"
-    texts = {key: _cell(*cell) for key, cell in cells.items()}
+    simulated = with_patch and any(one.setup.get(name) for one, _ in found for name in _PHYSICAL)
+    title = f"{_TITLES[measure]}. Protocol {protocol}, {count}{', in simulated physical conditions' * simulated}"
+    texts = {key: cell_text(*cell) for key, cell in cells.items()}
     return Summary(f"{protocol}_{measure}", _pivot(title, names, texts), header, records)
 
 
@@ -101,7 +103,7 @@ def _pivot(title: str, names: Sequence[str], cells: dict[tuple[str, ...], str]) 
     return Table(title, [*(names[index] for index in down), *heads], rows)
 
 
-def _cell(value: Estimate, paper: float | None) -> str:
+def cell_text(value: Estimate, paper: float | None = None) -> str:
     parts = [f"{value.mean:.3f}"]
     if value.seed_deviation is not None:
         parts.append(f"± {value.seed_deviation:.3f}")

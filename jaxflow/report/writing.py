@@ -1,11 +1,13 @@
 """A work folder's report: the page, and beside it the tables as CSV and LaTeX and the figures as PNG and PDF."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 from jaxflow import defaults
 from jaxflow.evaluation.scoring import MEASURES
 from jaxflow.files import write_csv, write_text
+from jaxflow.report.audit import audit_exhibits, audit_notes, audit_summaries
 from jaxflow.report.gallery import exhibits
 from jaxflow.report.labels import show, telling_fields, values_of
 from jaxflow.report.page import write_page
@@ -16,17 +18,20 @@ from jaxflow.report.tables import Table
 from jaxflow.runs.results import Entry, Results
 
 
-def write_report(folder: Path, results: Results) -> list[Table]:
-    """Returns the main tables."""
+def write_report(folder: Path, results: Results) -> tuple[list[Table], list[str]]:
+    """Returns the main tables, and an audit's findings in words."""
     series = series_of(results.entries)
-    found = list(summaries(series))
+    found, figures, findings = list(summaries(series)), exhibits(results, series), []
+    if audit := results.audit:
+        found, findings = audit_summaries(audit, series) + found, audit_notes(audit)
+        figures = itertools.chain(audit_exhibits(audit, results), figures)
     runs = [settings_summary(results.candidates)] if results.candidates else []
     _write_scores(folder / "results.csv", results.entries)
     for name, table, header, records in (*found, *runs):
         write_csv(folder / "tables" / f"{name}.csv", header, records)
         write_text(folder / "tables" / f"{name}.tex", table.latex())
     pictures = {}
-    for name, caption, figure in exhibits(results, series):
+    for name, caption, figure in figures:
         pictures[caption] = folder / "figures" / f"{name}.png"
         for suffix in (".png", ".pdf"):
             save_figure(pictures[caption].with_suffix(suffix), figure)
@@ -40,8 +45,16 @@ def write_report(folder: Path, results: Results) -> list[Table]:
     setup = Table("The setup of the scoring", ["field", "values"], [(name, ", ".join(listed(name))) for name in names])
     tables = [summary.table for summary in found]
     title = f"{', '.join(listed('network'))} on {', '.join(kinds)}"
-    write_page(folder / "report.html", title, [LEGEND, *protocols], tables, pictures, [*(r.table for r in runs), setup])
-    return tables + [summary.table for summary in runs if any(c.strength or c.fault for c in results.candidates)]
+    write_page(
+        folder / "report.html",
+        title,
+        [*findings, LEGEND, *protocols],
+        tables,
+        pictures,
+        [*(r.table for r in runs), setup],
+    )
+    tables += [summary.table for summary in runs if any(c.strength or c.fault for c in results.candidates)]
+    return tables, findings
 
 
 def _write_scores(path: Path, entries: Sequence[Entry]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from jaxflow.attack import load_patch, save_patch
+from jaxflow.audit.diagnosis import Damage, Detection
 from jaxflow.errors import InputError
 from jaxflow.evaluation.views import View
 from jaxflow.runs.records import read_record, write_record
@@ -38,11 +39,27 @@ class Candidate(NamedTuple):
     losses: Sequence[float]  # means of up to 100 equal parts of the training
 
 
+class Findings(NamedTuple):
+    """Of an audit. Mappings are by defense, with "none" first."""
+
+    verdict: str
+    reason: str
+    worst: Mapping[str, str]  # the patch that did most harm on the training pairs
+    steps: int
+    choice_pairs: int
+    defense_warnings: Sequence[str]
+    network_warnings: Sequence[str]
+    detection: Detection
+    damage: Mapping[str, Damage]
+    masks: Sequence[int]  # into `Results.views`: what the defense alters, without and with its worst patch
+
+
 class Results(NamedTuple):
     entries: list[Entry]
     candidates: list[Candidate]
     patches: dict[str, np.ndarray]  # by their files
     views: list[View]
+    audit: Findings | None = None
 
 
 def write_results(folder: Path, results: Results) -> None:
@@ -50,16 +67,21 @@ def write_results(folder: Path, results: Results) -> None:
         save_patch(folder / file, patch)
     write_views(folder / "views.npz", results.views)
     tables = {name: [row._asdict() for row in getattr(results, name)] for name in ("entries", "candidates")}
-    write_record(folder / "results.json", tables)
+    write_record(folder / "results.json", tables | {"audit": results.audit and results.audit._asdict()})
 
 
 def read_results(folder: Path) -> Results:
     if not (folder / "results.json").exists():
-        raise InputError(f"{folder} holds no results.json. Give the folder of a finished sweep, evaluate or demo.")
+        raise InputError(
+            f"{folder} holds no results.json. Give the folder of a finished sweep, evaluate, audit or demo."
+        )
     record = read_record(folder / "results.json")
     entries = [Entry(**entry) for entry in record["entries"]]
     patches = {file: np.asarray(load_patch(folder / file)) for file in {e.file: 0 for e in entries} if file}
     views = read_views(folder / "views.npz")
     if not views:
         entries = [entry._replace(views=()) for entry in entries]
-    return Results(entries, [Candidate(**candidate) for candidate in record["candidates"]], patches, views)
+    if audit := record["audit"]:
+        damage = {defense: Damage(*values) for defense, values in audit["damage"].items()}
+        audit = Findings(**audit | {"detection": Detection(*audit["detection"]), "damage": damage})
+    return Results(entries, [Candidate(**candidate) for candidate in record["candidates"]], patches, views, audit)

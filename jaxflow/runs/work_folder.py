@@ -15,7 +15,7 @@ from jaxflow.errors import InputError
 from jaxflow.runs.records import read_record, write_record
 
 _PACKAGES = ("jaxflow-patch", "jax", "jaxlib", "flax", "optax", "numpy", "opencv-python-headless", "pillow")
-_SCORING_COMMANDS = ("demo", "evaluate", "sweep")  # their files have the same names
+_SCORING_COMMANDS = ("audit", "demo", "evaluate", "sweep")  # their files have the same names
 
 
 @contextlib.contextmanager

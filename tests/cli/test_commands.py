@@ -155,6 +155,8 @@ def test_flags_override_a_preset_wherever_they_stand(tmp_path):
         ("evaluate", {"size": "99999x99999"}, "an image must have"),
         ("evaluate", {"network": "flownetc"}, "FlowNet2-C_checkpoint.pth.tar"),
         ("demo", {"eval_data": "kitti:x"}, "Unknown data kind"),
+        ("audit", {}, "Name the one defense"),
+        ("attack", {"distance": "features"}, "is for RAFT"),
         ("report", {}, "holds no results.json"),
         ("attack", {"start": "randm"}, "Did you mean 'random'"),
         ("attack", {"target": "gone.flo"}, "gone.flo does not exist"),

@@ -25,7 +25,9 @@ def test_quality_counts_valid_pixels_and_kittis_outliers():
 def test_the_attacked_error_takes_the_patch_for_still_and_for_labelled():
     truth = GroundTruth(np.array([[[5, 0], [5, 0], [0, 0], [0, 0]]], "f4"), np.array([[True, True, False, False]]))
     overlay = jnp.zeros((1, 4, 4)).at[0, 1:3].set(1)
-    assert attacked_error(jnp.array([[[5.0, 0], [5, 0], [0, 1], [9, 9]]]), truth, overlay) == pytest.approx(2)
+    assert attacked_error(
+        jnp.array([[[5.0, 0], [5, 0], [0, 1], [9, 9]]]), truth, overlay, jnp.zeros(2)
+    ) == pytest.approx(2)
 
 
 def test_robustness_leaves_out_the_patch():

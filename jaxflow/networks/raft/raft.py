@@ -5,6 +5,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
+from jaxflow import arrays
 from jaxflow.arrays import Flow, Frames, size_of
 from jaxflow.networks.network import Convention, Network
 from jaxflow.networks.raft.encoder import ENCODER_KEYS, Encoder
@@ -57,11 +58,13 @@ class Raft(Network):
         self.update_block = UpdateBlock(costs, small=self.small, aggregate=self.aggregate)
         self.iterations, self.full_gradient = iterations, full_gradient
 
+    def encode(self, frames: Frames) -> arrays.Features:
+        return self.fnet(2 * frames - 1)
+
     def estimate(self, frames: Frames) -> Flow:
-        frames = 2 * frames - 1
-        first, second = self.fnet(frames)
+        first, second = self.encode(frames)
         pyramid = cost_pyramid(first * first.shape[-1] ** -0.5, second, _LEVELS, self.radius)
-        hidden, context = self.update_block.start(self.cnet(frames[0]))
+        hidden, context = self.update_block.start(self.cnet(2 * frames[0] - 1))
         flow = jnp.zeros((*size_of(hidden), 2))
         # Unrolled, which runs twice as fast as a scan; the inner jit still traces the body only once.
         for _ in range(self.iterations):

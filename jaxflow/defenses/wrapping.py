@@ -1,0 +1,65 @@
+"""Defenses that are written in NumPy or OpenCV, and defenses that draw random numbers."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxflow.arrays import Image
+from jaxflow.errors import InputError
+from jaxflow.ops.host import call_on_host
+
+
+def on_host(
+    function: Callable[..., np.ndarray], backward: Callable[..., np.ndarray] | None = None
+) -> Callable[..., Image]:
+    """A defense from a NumPy function, which several threads may call at once.
+
+    Args:
+        function: From a float32 RGB image [H, W, 3] in [0, 1] to another. If it has a parameter `rng`, it gets
+            a NumPy generator, and the defense is a random one.
+        backward: `backward(image, cotangent)` gives the image's cotangent. If it has a parameter `rng`, it gets
+            the generator that `function` got, in the same state. By default the cotangent passes straight through.
+    """
+
+    def checked(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+        random = has_parameter(function, "rng")
+
+        def call(seed: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+            keywords = {"rng": np.random.default_rng(seed)} if random else {}
+            result = np.asarray(function(*(array.copy() for array in arrays), **keywords))  # it may write in place
+            if result.shape != arrays[0].shape or result.dtype.kind != "f":
+                wanted = list(arrays[0].shape)
+                raise InputError(f"it returned {result.dtype}{list(result.shape)}, not floats in [0, 1] of {wanted}")
+            return result
+
+        return call
+
+    @jax.custom_vjp
+    def defend(image: Array, seed: Array) -> Array:
+        return call_on_host(checked(function), image, seed, image)
+
+    def pull_back(kept: tuple[Array, Array], cotangent: Array) -> tuple[Array, None]:
+        image, seed = kept
+        return (call_on_host(checked(backward), image, seed, image, cotangent) if backward else cotangent), None
+
+    defend.defvjp(lambda image, seed: (defend(image, seed), (image, seed)), pull_back)
+
+    def random_defense(image: Image, *, key: PRNGKeyArray) -> Image:
+        return defend(image, jax.random.bits(key, (2,)))
+
+    def defense(image: Image) -> Image:
+        return defend(image, jnp.zeros(2, jnp.uint32))
+
+    return random_defense if has_parameter(function, "rng") else defense
+
+
+def has_parameter(function: Any, name: str) -> bool:
+    try:
+        return name in inspect.signature(function).parameters
+    except (TypeError, ValueError):  # None, or a compiled function without a signature
+        return False

@@ -1,0 +1,33 @@
+"""Calling NumPy code from inside a JAX program."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import cv2
+import jax
+import numpy as np
+from jaxtyping import Array
+
+
+def call_on_host(function: Callable[..., Any], result: Any, *arrays: Array, threads: int = 0) -> Array:
+    """`function(*arrays)`, which has the shape and dtype of `result`.
+
+    Under `vmap` the whole batch crosses to the host at once, and by default is worked on by all cores.
+    """
+    shape, dtype, rank = result.shape, result.dtype, arrays[0].ndim
+
+    def on_batch(*batches: Any) -> np.ndarray:
+        # No jnp in here: the device that would run it is waiting for this function.
+        values = [np.asarray(batch) for batch in batches]
+        leading = values[0].shape[: values[0].ndim - rank]
+        results = np.empty((*leading, *shape), dtype)
+
+        def fill(index: tuple[int, ...]) -> None:
+            results[index] = function(*(value[index] for value in values))
+
+        with ThreadPoolExecutor(threads or cv2.getNumberOfCPUs()) as pool:
+            list(pool.map(fill, np.ndindex(leading)))
+        return results
+
+    return jax.pure_callback(on_batch, jax.ShapeDtypeStruct(shape, dtype), *arrays, vmap_method="broadcast_all")

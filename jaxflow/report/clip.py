@@ -1,0 +1,56 @@
+"""A video of a patch at work: the clean and the attacked frames side by side, each above its flow."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from jaxflow.arrays import Patch, size_of
+from jaxflow.attack import Placement
+from jaxflow.attack.physical import filmed
+from jaxflow.data.dataset import Dataset, unit_range
+from jaxflow.data.images import to_bytes
+from jaxflow.data.loader import prefetch
+from jaxflow.defenses import Pipeline
+from jaxflow.evaluation.scoring import full_precision, pose_key
+from jaxflow.evaluation.views import View, make_view
+from jaxflow.files import replacing
+from jaxflow.report.colours import colour_scale
+from jaxflow.report.pictures import flow_picture
+
+_FRAME_RATE = 10
+
+
+def clip_views(
+    pipeline: Pipeline, patch: Patch, dataset: Dataset, placement: Placement, seed: int
+) -> Iterator[tuple[View, View]]:
+    """The patch keeps the pose of the first example, where scoring draws one for each."""
+    for name, pixels in zip(dataset.names, prefetch(dataset.frames, range(len(dataset))), strict=True):
+        frames, key, physical = unit_range(pixels), pose_key(seed, name), placement.physical
+        overlay = placement.place(pose_key(seed, dataset.names[0]), patch, size_of(frames))
+        with full_precision():
+            clean = pipeline(frames, 0 * overlay, key)
+            _, film = filmed(physical, key, overlay, clean, len(frames))
+            attacked = pipeline(frames, film, key)
+        yield (
+            make_view(pipeline.defended(frames, 0 * overlay, key)[-2], clean, 0 * overlay, None),
+            make_view(pipeline.defended(frames, film, key)[-2], attacked, overlay, None),
+        )
+
+
+def write_clip(path: Path, views: Iterator[tuple[View, View]]) -> None:
+    """One colour scale, that of the first clean flow, holds throughout."""
+    first = next(views)
+    scale, (h, w) = colour_scale([first[0].flow]), size_of(first[0].frame)
+    with replacing(path) as draft:
+        writer = cv2.VideoWriter(str(draft), cv2.VideoWriter.fourcc(*"mp4v"), _FRAME_RATE, (2 * w, 2 * h))
+        if not writer.isOpened():
+            raise OSError(f"OpenCV cannot write {path}. Set --config.clip_pairs=0 to go without the clip.")
+        try:
+            for pair in itertools.chain([first], views):
+                columns = [np.vstack([view.frame, to_bytes(flow_picture(view, scale))]) for view in pair]
+                writer.write(cv2.cvtColor(np.hstack(columns), cv2.COLOR_RGB2BGR))
+        finally:
+            writer.release()
