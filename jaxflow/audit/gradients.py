@@ -51,7 +51,7 @@ def _check(
 
     A random weighting would leave two sums of noise to compare.
     """
-    pasted, inside = paste(frames, overlay), jnp.broadcast_to(overlay[None, ..., 3:] == 1, frames.shape)
+    pasted, inside = paste(frames, overlay), jnp.broadcast_to(overlay[None, ..., 3:] > 0.99, frames.shape)
     inside &= (pasted > max(_STEPS)) & (pasted < 1 - max(_STEPS))
 
     @jax.jit
@@ -67,9 +67,8 @@ def _check(
         for index, direction_key in enumerate(jax.random.split(key, _DIRECTIONS)):
             direction = inside * jax.random.rademacher(direction_key, (1, *frames.shape[1:]), jnp.float32)
             step = _STEPS[index % len(_STEPS)]
-            slope = (value(pipeline, pasted + step * direction) - value(pipeline, pasted - step * direction)) / (
-                2 * step
-            )
+            ahead, behind = (value(pipeline, pasted + way * direction) for way in (step, -step))
+            slope = (ahead - behind) / (2 * step)
             gradients.append(value_and_pull(pipeline, pasted, slope)[1])
             measured, predicted = float(jnp.sum(slope**2)), float(jnp.sum(gradients[-1] * direction))
             errors[index % len(_STEPS)] += abs(measured - predicted), max(abs(measured), abs(predicted))

@@ -24,7 +24,8 @@ from jaxflow.runs.checkpoints import State, latest_step, restore_state, save_sta
 from jaxflow.runs.cohort import Cohort, first_state, runs_of
 from jaxflow.runs.layout import BY_SEED, EVERYWHERE, Layout, prepare_all, update_all
 
-_CPU_POPULATION, _ACCELERATOR_POPULATION = 1, 16  # beyond these, a wider step is no faster per patch
+# One run keeps a CPU busy, and the settings share their clean flow either way. An accelerator needs many.
+_CPU_POPULATION, _ACCELERATOR_POPULATION = 1, 16
 
 
 class TrainedPatch(NamedTuple):
