@@ -47,12 +47,12 @@ def random_patch(size: int, seed: int | Array = 0, protocol: str = "wacv") -> Pa
     return disc_patch(jax.random.uniform(jax.random.key(seed), (size, size, 3)), protocol)
 
 
-def save_patch(path: Path, patch: Patch | np.ndarray) -> None:
+def save_patch(path: str | Path, patch: Patch | np.ndarray) -> None:
     """An RGBA PNG. The colour under alpha 0 is kept, since a turned patch blends it into its rim."""
     write_image(Path(path), patch)
 
 
-def load_patch(path: Path, protocol: str = "wacv") -> Patch:
+def load_patch(path: str | Path, protocol: str = "wacv") -> Patch:
     """An image or a .npy array. One without alpha gets the disc."""
     path = Path(path)
     values = _read_array(path) if path.suffix.lower() == ".npy" else _read_picture(path)

@@ -25,7 +25,7 @@ class GroundTruth(NamedTuple):
     valid: Bool[Array | np.ndarray, "h w"]
 
 
-def read_flow(path: Path) -> GroundTruth:
+def read_flow(path: str | Path) -> GroundTruth:
     path = Path(path)
     readers = {".flo": _read_flo, ".png": _read_kitti, ".pfm": _read_pfm, ".flo5": _read_flo5}
     check_choice("flow format", path.suffix.lower(), readers)
@@ -35,7 +35,7 @@ def read_flow(path: Path) -> GroundTruth:
     return GroundTruth(np.where(valid[..., None], flow, np.float32(0)), valid)
 
 
-def write_flow(path: Path, flow: Float[Array | np.ndarray, "h w 2"]) -> None:
+def write_flow(path: str | Path, flow: Float[Array | np.ndarray, "h w 2"]) -> None:
     path = Path(path)
     check_choice("flow format", path.suffix.lower(), WRITTEN_SUFFIXES)
     values = np.asarray(flow, "<f4")
