@@ -4,8 +4,10 @@ import contextlib
 import errno
 import logging
 import signal
+import sys
+import threading
 from collections.abc import Iterator
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import cv2
 import jax
@@ -27,7 +29,8 @@ def running(config: ConfigDict) -> Iterator[None]:
         logging.getLogger(name).setLevel(logging.CRITICAL)
     if (config.distributed or config.coordinator) and not config.dry_run:
         _join_hosts(config)
-    before = signal.signal(signal.SIGTERM, _interrupt)
+    before, hook = signal.signal(signal.SIGTERM, _interrupt), sys.unraisablehook
+    sys.unraisablehook = _interrupt_again
     try:
         yield
     except jax.errors.JaxRuntimeError as error:
@@ -41,11 +44,20 @@ def running(config: ConfigDict) -> Iterator[None]:
         raise InputError(f"Cannot write: {error.strerror}. Make room, and run the same command to go on.") from error
     finally:
         signal.signal(signal.SIGTERM, before)
+        sys.unraisablehook = hook
 
 
 def _interrupt(number: int, _: object) -> NoReturn:
     """Pre-emption is treated like Ctrl-C, on which training and scoring save where they are."""
     raise KeyboardInterrupt(number)
+
+
+def _interrupt_again(lost: Any) -> None:
+    """Python drops an interruption that it raises within JAX's callback for the garbage collector."""
+    if isinstance(lost.exc_value, KeyboardInterrupt):
+        threading.Timer(0.1, signal.raise_signal, lost.exc_value.args or [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def _join_hosts(config: ConfigDict) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,9 +22,14 @@ def latest_step(folder: Path) -> int:
 
 def save_state(folder: Path, step: int, state: State) -> None:
     """The checkpoint before it goes only once this one is whole."""
+
+    def save() -> None:
+        with _manager(folder) as manager:
+            manager.save(step, args=_Arrays(state))
+
     folder.mkdir(parents=True, exist_ok=True)
-    with _manager(folder) as manager:
-        manager.save(step, args=_Arrays(state))
+    with ThreadPoolExecutor(1) as thread:  # signals reach the main thread only, so none cuts the saving short
+        thread.submit(save).result()
 
 
 def restore_state(folder: Path, step: int) -> State:
