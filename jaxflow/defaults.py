@@ -25,7 +25,6 @@ MAX_STEP = 0.008
 DECAY = 0.999
 WARM_UP = 0.3
 
-EVALUATION_BATCH = 4
 CHECKPOINT_SECONDS = 60.0
 
 # What the protocol of Ranjan et al. changes, by config field. Their update halves its rate of 1000.

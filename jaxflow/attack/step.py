@@ -19,6 +19,7 @@ from jaxflow.attack.placement import outside
 from jaxflow.attack.recipe import Attack
 from jaxflow.data.dataset import unit_range
 from jaxflow.defenses import Pipeline
+from jaxflow.ops.batching import over_axis
 
 _CROP, _TARGET, _POSE = range(3)  # a step's streams of random numbers
 
@@ -83,7 +84,7 @@ def prepare(
             frames = random_crop(crop_key, frames, attack.crop or size_of(frames), attack.augment)
         return Batch(frames, [reference(pipeline, frames, target_key) for pipeline in pipelines])
 
-    return jax.vmap(example)(pixels, *(_keys(clock, seed, stream, attack.batch) for stream in (_CROP, _TARGET)))
+    return over_axis(example)(pixels, *(_keys(clock, seed, stream, attack.batch) for stream in (_CROP, _TARGET)))
 
 
 def update(
@@ -102,7 +103,7 @@ def update(
 
     def loss_of(parameters: Array) -> Scalar:
         patch = run._replace(parameters=parameters).patch(attack)
-        loss = jax.vmap(jax.vmap(example_loss, (None, 0, 0)), (None, 0, None))(patch, keys, batch).mean()
+        loss = over_axis(lambda keys: over_axis(example_loss, shared=1)(patch, keys, batch))(keys).mean()
         if attack.penalty_order:
             loss += attack.penalty_weight * roughness(patch, attack.penalty_order)
         return loss + attack.printability * unprintability(patch) if attack.printability else loss

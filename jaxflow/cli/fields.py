@@ -136,7 +136,7 @@ FIELDS = NETWORK | DEFENSE | SIZE | PATCH | SETTING | TRAINING | DATA | SCORING 
 # How the work is done, which changes no result. Their flags have no "config." before them.
 OPTIONS = {
     "population": Field(_COUNT, None, "Most patches on a device at once. Unset: 16 if they fit; 1 on a CPU."),
-    "eval_batch": Field(_COUNT, defaults.EVALUATION_BATCH, "Flows that scoring computes at once on a device."),
+    "eval_batch": Field(_COUNT, None, "Flows that scoring computes at once on a device. Unset: 4; 1 on a CPU."),
     "checkpoint_seconds": Field(_AMOUNT, defaults.CHECKPOINT_SECONDS, "Time between checkpoints."),
     "store": Field(_TEXT, None, "Folder of finished work, which commands may share. Unset: store in the work folder."),
     "dry_run": Field(SWITCH, False, "List the runs, and stop."),

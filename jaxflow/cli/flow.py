@@ -7,7 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from jaxflow.arrays import Flow, FlowFunction, Size, size_of
+from jaxflow.arrays import Flow, Size, size_of
 from jaxflow.cli import assemble
 from jaxflow.data import Dataset, Example, open_dataset, write_flow
 from jaxflow.data.dataset import from_files, stack_frames, unit_range
@@ -26,14 +26,15 @@ def run(config: ConfigDict, workdir: Path, *inputs: str) -> None:
     check_choice("flow_format", config.flow_format, [suffix[1:] for suffix in WRITTEN_SUFFIXES])
     if config.size:
         check_size("size", config.size)
-    network = assemble.network_from(config)
-    dataset = _dataset(config, [Path(path).expanduser() for path in inputs], Pipeline(network).frame_count)
+    pipeline = Pipeline(assemble.network_from(config))
+    dataset = _dataset(config, [Path(path).expanduser() for path in inputs], pipeline.frame_count)
     if inputs:
         config.eval_data = " ".join(inputs)  # for the record
 
     def estimates() -> Iterator[tuple[str, Flow]]:
+        checked: set[tuple[int, ...]] = set()
         for example in prefetch(lambda index: dataset.read(index, None, False), range(len(dataset))):
-            yield example.name, _estimate(network, example, config.size)
+            yield example.name, _estimate(pipeline, example, config.size, checked)
 
     def write(estimate: tuple[str, Flow]) -> None:
         name, flow = estimate[0], np.asarray(estimate[1])
@@ -47,10 +48,14 @@ def run(config: ConfigDict, workdir: Path, *inputs: str) -> None:
     print(f"Wrote the flow to {workdir / 'flow'} and its pictures to {workdir / 'colour'}.")
 
 
-def _estimate(network: FlowFunction, example: Example, size: Size | None) -> Flow:
+def _estimate(pipeline: Pipeline, example: Example, size: Size | None, checked: set[tuple[int, ...]]) -> Flow:
     """The flow of the frames as they were given, even if the network runs at another size."""
+    frames = unit_range(stack_frames(list(np.asarray(example.frames)), size))
     with full_precision():
-        flow = Pipeline(network)(unit_range(stack_frames(list(np.asarray(example.frames)), size)))
+        if frames.shape not in checked:
+            pipeline.check_memory(frames)
+            checked.add(frames.shape)
+        flow = pipeline(frames)
     return resize_flow(flow, size_of(example.frames))
 
 

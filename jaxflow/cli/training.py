@@ -27,8 +27,8 @@ class Program:
         self.settings = [assemble.setting_from(run) for run in rows[0].runs]
         self.attack = assemble.attack_from(config)
         pipelines = assemble.attacked_pipelines(config)
-        if config.distance == "features" and not all(pipeline.has_features for pipeline in pipelines):
-            raise InputError("The distance features is for RAFT, RAFT-small and GMA. Choose cosine, epe or mse.")
+        for pipeline in pipelines if config.distance == "features" else ():
+            pipeline.check_features()
         frame_count = max(pipeline.frame_count for pipeline in pipelines)
         self.dataset = assemble.dataset_from(config, "train_data", frame_count)
         self.attack.check(size_of(self.dataset.frames(0)))

@@ -11,6 +11,7 @@ from jaxflow.defenses import bpda
 from jaxflow.defenses.wrapping import has_parameter
 from jaxflow.errors import InputError
 from jaxflow.networks.network import Network
+from jaxflow.ops import memory
 from jaxflow.ops.padding import Margins, crop, pad
 
 Overlays: TypeAlias = Float[Array, "*times h w 4"]  # one for all the frames, or one for each
@@ -53,9 +54,25 @@ class Pipeline:
 
     def features(self, frames: Frames, overlay: Overlays | None = None, key: PRNGKeyArray | None = None) -> Features:
         """What the network matches between the defended frames."""
-        if not self.has_features:
-            raise InputError("This network does not show its features. Choose another distance.")
+        self.check_features()
         return self.network.features(self.defended(frames, overlay, key))
+
+    def check_features(self) -> None:
+        if not self.has_features:
+            raise InputError("The distance features is for RAFT, RAFT-small and GMA. Choose cosine, epe or mse.")
+
+    def check_memory(self, frames: Frames, at_once: int = 1) -> None:
+        """Refuse frames whose flows would not fit. On a CPU the system would kill the process without a word."""
+        if jax.default_backend() != "cpu":
+            return
+        h, w = size = size_of(frames)
+        padded = Pipeline(self.network, pad_first=self.pad_first)._network_input(frames, None, None)
+        # The same program as a call runs, so it is compiled only once.
+        program = _estimate.lower(self.network, padded, self._margins(size))
+        needed, limit = at_once * memory.bytes_needed(program.compile()), memory.bytes_to_spare(1)
+        if needed > limit:
+            remedy = "Lower size or eval_batch." if at_once > 1 else f"Lower size, such as to {h // 2}x{w // 2}."
+            raise InputError(f"{memory.shortage(f'The flow of {h}×{w} frames', needed, limit)}\n{remedy}")
 
     @property
     def has_features(self) -> bool:

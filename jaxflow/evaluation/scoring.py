@@ -13,7 +13,6 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from tqdm import tqdm
 
-from jaxflow import defaults
 from jaxflow.arrays import Flow, Frames, Overlay, Patch, size_of
 from jaxflow.attack.physical import Physical, filmed
 from jaxflow.attack.placement import Placement
@@ -23,8 +22,10 @@ from jaxflow.defenses import Pipeline
 from jaxflow.errors import InputError
 from jaxflow.evaluation.metrics import attacked_error, quality, robustness
 from jaxflow.evaluation.views import View, make_view
+from jaxflow.ops.batching import over_axis
 
 NO_PATCH = "none"
+_CPU_BATCH, _ACCELERATOR_BATCH = 1, 4
 
 
 class Score(NamedTuple):
@@ -65,13 +66,13 @@ def evaluate(
     *,
     placement: Placement | None = None,
     seed: int = 0,
-    batch_size: int = defaults.EVALUATION_BATCH,
+    batch_size: int | None = None,
     progress: bool = False,
 ) -> Evaluation:
     """Quality and robustness for each example, pipeline and patch, in full float32, on all of this host's devices.
 
     An example's pose follows from the seed and its name, so every patch and pipeline meets the same one.
-    Up to `batch_size` flows are computed at once on a device.
+    Up to `batch_size` flows are computed at once on a device: by default 4, or 1 on a CPU.
     """
     result = Evaluation([], {})
     parts = score_examples(pipelines, patches, dataset, placement or Placement(), seed, batch_size)
@@ -87,29 +88,32 @@ def score_examples(
     dataset: Dataset,
     placement: Placement,
     seed: int,
-    batch_size: int,
+    batch_size: int | None,
     start: int = 0,
 ) -> Iterator[Evaluation]:
     """`evaluate`, an example at a time, from the one at `start`. The devices take examples in turn."""
     if NO_PATCH in patches:
         raise InputError(f"The patch name {NO_PATCH!r} stands for the clean frames. Choose another.")
     devices, checked_sizes = jax.local_devices(), set()
+    batch = min(batch_size or (_CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH), len(patches) + 1)
     replicas = [jax.device_put([*pipelines.values()], device) for device in devices]
     patch_replicas = [jax.device_put([*patches.values()], device) for device in devices]
 
     def score(numbered: tuple[int, Example]) -> Evaluation:
         index, example = numbered
-        if (size := size_of(example.frames)) not in checked_sizes:
-            for patch in patches.values():
-                placement.check(patch, size)
-            checked_sizes.add(size)
         turn = index % len(devices)
         with jax.default_device(devices[turn]), full_precision():
+            if (size := size_of(example.frames)) not in checked_sizes:
+                for patch in patches.values():
+                    placement.check(patch, size)
+                for pipeline in replicas[turn]:
+                    pipeline.check_memory(unit_range(example.frames), batch)
+                checked_sizes.add(size)
             key = pose_key(seed, example.name)
             posed = (placement.place(key, patch, size) for patch in patch_replicas[turn])
             overlays = {NO_PATCH: jnp.zeros((*size, 4)), **dict(zip(patches, posed, strict=True))}
             here = dict(zip(pipelines, replicas[turn], strict=True))
-            return _score_example(here, overlays, example, placement.physical, key, batch_size, with_views=index == 0)
+            return _score_example(here, overlays, example, placement.physical, key, batch, with_views=index == 0)
 
     examples = prefetch(dataset.__getitem__, range(start, len(dataset)))
     return prefetch(score, enumerate(examples, start), threads=len(devices))
@@ -162,4 +166,4 @@ def _flows(
     for start in range(0, len(overlays), size):
         batch = list(overlays[start : start + size])
         filled = jnp.stack(batch + batch[-1:] * (size - len(batch)))
-        yield from jax.vmap(pipeline, (None, 0, None))(frames, filled, key)[: len(batch)]
+        yield from over_axis(lambda overlay: pipeline(frames, overlay, key))(filled)[: len(batch)]

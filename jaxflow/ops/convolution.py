@@ -4,15 +4,20 @@
 choice can follow the shapes and the hardware.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxflow.ops.blocks import depth_to_space, space_to_depth
 from jaxflow.ops.padding import Margins, crop, pad
+from jaxflow.ops.winograd import pays_off, winograd
 
 _STEM_CHANNELS = 16  # fewer inputs than this leave an accelerator's matrix units idle
-_SMALL_MAP = 512  # pixels
+_FULL_WIDTH, _CHANNEL_MULTIPLE = 128, 8  # the outputs that fill those units, and the inputs that they take at once
+_SMALL_MAP, _LARGE_MAP = 512, 96 * 320  # pixels
+_WIDE_WINDOW = 7  # columns; folding a narrower kernel fills it mostly with zeros
 
 
 def conv(
@@ -66,16 +71,60 @@ def _plain(x: Array, kernel: Array, margins: Margins, stride: int = 1, dilation:
 
 
 def _dense(x: Array, kernel: Array, margins: Margins) -> Array:
-    kh, kw, inputs, outputs = kernel.shape
-    pixels = x.shape[-3] * x.shape[-2]
-    if jax.default_backend() != "cpu" or pixels > min(_SMALL_MAP, inputs, outputs):
-        return _plain(x, kernel, margins)
-    # A CPU's backward pass transposes the kernel, which for a wide layer on a small map costs more than
-    # the convolution. A matrix product reads it as it lies.
+    """Without stride, dilation or groups."""
+    (_, kw, inputs, outputs), pixels = kernel.shape, x.shape[-3] * x.shape[-2]
+    if jax.default_backend() == "cpu":
+        if pixels <= min(_SMALL_MAP, inputs, outputs):
+            return _as_product(x, kernel, margins)
+        return _on_cpu(x, kernel, margins) if pixels > _SMALL_MAP else _plain(x, kernel, margins)
+    if kw >= _WIDE_WINDOW and pixels >= _LARGE_MAP and outputs < _FULL_WIDTH:
+        return _folded(x, kernel, margins, 8 if outputs <= 2 else min(_FULL_WIDTH // outputs, 4))
+    spare = [(0, -inputs % _CHANNEL_MULTIPLE)]
+    return _plain(
+        jnp.pad(x, [(0, 0)] * (x.ndim - 1) + spare), jnp.pad(kernel, [(0, 0), (0, 0), *spare, (0, 0)]), margins
+    )
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _on_cpu(x: Array, kernel: Array, margins: Margins) -> Array:
+    """The image's gradient is a convolution of its own, for which another formulation may be the quickest."""
+    if kernel.shape[1] >= _WIDE_WINDOW and kernel.shape[-1] <= 2:  # too few outputs to fill a vector register
+        return _folded(x, kernel, margins, 8)
+    if pays_off(x.shape[-3] * x.shape[-2], kernel):
+        return winograd(x, kernel, margins, _plain)
+    return _plain(x, kernel, margins)
+
+
+def _on_cpu_backward(margins: Margins, inputs: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    x, kernel = inputs
+    rows, columns = ((k - 1 - a, k - 1 - b) for k, (a, b) in zip(kernel.shape[:2], margins, strict=True))
+    [of_kernel] = jax.linear_transpose(lambda kernel: _plain(x, kernel, margins), kernel)(cotangent)
+    return _on_cpu(cotangent, kernel[::-1, ::-1].swapaxes(2, 3), (rows, columns)), of_kernel
+
+
+_on_cpu.defvjp(lambda x, kernel, margins: (_on_cpu(x, kernel, margins), (x, kernel)), _on_cpu_backward)
+
+
+def _as_product(x: Array, kernel: Array, margins: Margins) -> Array:
+    """A CPU's backward pass transposes the kernel, which for a wide layer on a small map costs more than the
+    convolution. A matrix product reads it as it lies."""
+    kh, kw, _, outputs = kernel.shape
     x = pad(x, margins)
     rows, columns = x.shape[-3] - kh + 1, x.shape[-2] - kw + 1
     taps = [x[..., i : i + rows, j : j + columns, :] for i in range(kh) for j in range(kw)]
     return jnp.concatenate(taps, -1) @ kernel.reshape(-1, outputs)
+
+
+def _folded(x: Array, kernel: Array, margins: Margins, fold: int) -> Array:
+    """With `fold` neighbouring columns as one of as many times the channels: more arithmetic, at full width."""
+    (kh, kw, inputs, outputs), (left, right), width = kernel.shape, margins[1], x.shape[-2]
+    columns, lead = width + left + right - kw + 1, -left % fold
+    taps, before = -(-(lead + kw + fold - 1) // fold), -(-left // fold)
+    shifted = [jnp.pad(kernel, [(0, 0), (lead + i, taps * fold - lead - i - kw), (0, 0), (0, 0)]) for i in range(fold)]
+    kernel = jnp.concatenate(shifted, -1).reshape(kh, taps, fold * inputs, fold * outputs)
+    x = pad(x, ((0, 0), (0, -width % fold))).reshape(*x.shape[:-2], -1, fold * inputs)
+    y = _plain(x, kernel, (margins[0], (before, -(-columns // fold) + taps - 1 - before - x.shape[-2])))
+    return y.reshape(*y.shape[:-2], -1, outputs)[..., :columns, :]
 
 
 def _strided_on_blocks(x: Array, kernel: Array, margins: Margins, stride: int) -> Array:

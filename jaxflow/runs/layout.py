@@ -11,16 +11,15 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from jaxflow.attack.step import Batch, Clock, Run, prepare, update
+from jaxflow.ops.batching import over_axis
 
 EVERYWHERE, BY_SEED, BY_RUN = PartitionSpec(), PartitionSpec("seeds"), PartitionSpec("seeds", "settings")
 
 _UPDATE_COST = 3  # in forward passes, roughly
-_USABLE_MEMORY = 0.85
 
 
 class Layout(NamedTuple):
@@ -46,12 +45,6 @@ class Layout(NamedTuple):
     def put(self, tree: Any, spec: PartitionSpec) -> Any:
         return jax.device_put(tree, NamedSharding(self.mesh, spec))
 
-    def memory(self) -> int:
-        """The bytes that a program may take on one device. Not what is free now, which would vary the layout."""
-        if statistics := self.mesh.devices.flat[0].memory_stats():
-            return int(_USABLE_MEMORY * statistics["bytes_limit"])
-        return int(_USABLE_MEMORY * psutil.virtual_memory().total / self.mesh.size)
-
 
 # Both programs take the pipelines and the attack flattened: to walk a network at each call is slower than a step.
 
@@ -60,7 +53,7 @@ class Layout(NamedTuple):
 def prepare_all(mesh: Mesh, structure: Any, leaves: list[Array], clock: Clock, seeds: Array, pixels: Array) -> Batch:
     def on_device(leaves: list[Array], clock: Clock, seeds: Array, pixels: Array) -> Batch:
         pipelines, attack = jax.tree.unflatten(structure, leaves)
-        return jax.vmap(functools.partial(prepare, pipelines, attack, clock))(seeds, pixels)
+        return over_axis(functools.partial(prepare, pipelines, attack, clock))(seeds, pixels)
 
     return _spread(on_device, mesh, (BY_SEED, BY_SEED), BY_SEED)(leaves, clock, seeds, pixels)
 
@@ -72,7 +65,7 @@ def update_all(
     def on_device(leaves: list[Array], clock: Clock, seeds: Array, batch: Batch, runs: Run) -> tuple[Run, Array]:
         pipelines, attack = jax.tree.unflatten(structure, leaves)
         one = functools.partial(update, pipelines, attack, clock)
-        return jax.vmap(jax.vmap(one, (None, None, 0)))(seeds, batch, runs)
+        return over_axis(over_axis(one, shared=2))(seeds, batch, runs)
 
     return _spread(on_device, mesh, (BY_SEED, BY_SEED, BY_RUN), BY_RUN)(leaves, clock, seeds, batch, runs)
 

@@ -20,6 +20,7 @@ from jaxflow.data.dataset import Dataset
 from jaxflow.data.loader import prefetch, training_index
 from jaxflow.defenses import Pipeline
 from jaxflow.errors import InputError
+from jaxflow.ops import memory
 from jaxflow.runs.checkpoints import State, latest_step, restore_state, save_state
 from jaxflow.runs.cohort import Cohort, first_state, runs_of
 from jaxflow.runs.layout import BY_SEED, EVERYWHERE, Layout, prepare_all, update_all
@@ -80,14 +81,12 @@ class Trainer:
         while True:
             self.layout = Layout.plan(seed_count, len(settings), population)
             self.leaves = self.layout.put(leaves, EVERYWHERE)
-            needed, limit = self._compile(structure), self.layout.memory()
+            needed, limit = self._compile(structure), memory.bytes_to_spare(self.layout.mesh.size)
             if needed <= limit:
                 return
             if self.layout.population == 1:
-                raise InputError(
-                    f"One step needs {needed / 1e9:.1f} GB, but a device can spare {limit / 1e9:.1f} GB.\n"
-                    "Lower size or batch, or train on a crop."
-                )
+                remedy = "Lower size or batch, or train on a crop."
+                raise InputError(f"{memory.shortage('One step', needed, limit)}\n{remedy}")
             population = max(self.layout.population * limit // needed, 1)
 
     def train(
@@ -120,8 +119,7 @@ class Trainer:
         shared = self.layout.mesh, structure, self.leaves, self._clock(0), cohort.seeds
         self._prepare = prepare_all.lower(*shared, pixels).compile()
         self._update = update_all.lower(*shared, self._prepare.out_info, cohort.chunks[0]).compile()
-        usage: Any = self._update.memory_analysis()
-        return usage.temp_size_in_bytes + usage.argument_size_in_bytes
+        return memory.bytes_needed(self._update)
 
     def _run(self, cohort: Cohort, seeds: Sequence[int], folders: Sequence[Path], seconds: float, bar: tqdm) -> None:
         def read(step: int) -> jax.Array:

@@ -1,7 +1,10 @@
+from unittest import mock
+
 import jax
 import numpy as np
 import pytest
 
+from jaxflow.ops import convolution
 from jaxflow.ops.convolution import conv, conv_transpose
 from tests.reference import relative_error
 
@@ -52,6 +55,31 @@ def test_every_formulation_equals_the_plain_convolution(
         normal(0, 2, *size, channels),
         normal(1, *window, channels, 16) / 10,
     )
+
+
+@pytest.mark.parametrize(
+    ("backend", "size", "kernel", "stride", "formulation"),
+    [
+        ("cpu", (63, 99), (3, 3, 130, 128), 1, "winograd"),
+        ("cpu", (77, 80), (7, 7, 32, 16), 1, "winograd"),
+        ("cpu", (156, 163), (5, 5, 48, 128), 2, "winograd"),
+        ("cpu", (24, 29), (7, 7, 16, 2), 1, "_folded"),
+        ("gpu", (97, 323), (7, 7, 3, 2), 1, "_folded"),
+        ("gpu", (96, 320), (7, 7, 2, 32), 1, "_folded"),
+        ("gpu", (96, 321), (7, 7, 2, 64), 1, "_folded"),
+    ],
+)
+def test_the_formulations_for_large_maps_equal_it_too(backend, size, kernel, stride, formulation, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(convolution, formulation, spy := mock.Mock(wraps=getattr(convolution, formulation)))
+    zeros = [(k // 2, k // 2) for k in kernel[:2]]
+    assert_same_with_gradients(
+        lambda x, k: conv(x, k, stride=stride),
+        lambda x, k: jax.lax.conv_general_dilated(x, k, (stride,) * 2, zeros, None, None, LAYOUT),
+        normal(0, 1, *size, kernel[2]),
+        normal(1, *kernel) / 50,
+    )
+    assert spy.called
 
 
 def test_transposed_convolution_equals_the_dilated_one():

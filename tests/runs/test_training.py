@@ -79,7 +79,7 @@ def test_wide_and_narrow_steps_give_the_same_runs(scenes):
 
 def test_a_population_shrinks_to_fit_the_memory(scenes, monkeypatch):
     def trainer(memory):
-        monkeypatch.setattr(Layout, "memory", lambda _: memory)
+        monkeypatch.setattr("jaxflow.ops.memory.bytes_to_spare", lambda _: memory)
         return Trainer([Pipeline(global_flow)], scenes, ATTACK, [Setting()] * 8, 1, 1, population=8)
 
     assert 1 <= trainer(1_000_000).layout.population < trainer(10**9).layout.population == 8

@@ -1,0 +1,24 @@
+"""Whether a compiled program fits into a device."""
+
+from typing import Any
+
+import jax
+import psutil
+
+_USABLE = 0.85
+
+
+def bytes_needed(program: jax.stages.Compiled) -> int:
+    usage: Any = program.memory_analysis()
+    return usage.temp_size_in_bytes + usage.argument_size_in_bytes
+
+
+def bytes_to_spare(busy_devices: int) -> int:
+    """On each device; those of a CPU share its memory. Not what is free now, which would vary from run to run."""
+    if statistics := jax.local_devices()[0].memory_stats():
+        return int(_USABLE * statistics["bytes_limit"])
+    return int(_USABLE * psutil.virtual_memory().total / busy_devices)
+
+
+def shortage(work: str, needed: int, limit: int) -> str:
+    return f"{work} needs {needed / 1e9:.1f} GB, but a device can spare {limit / 1e9:.1f} GB."
