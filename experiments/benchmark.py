@@ -87,9 +87,9 @@ def time_jaxflow(name: str, defense_name: str) -> list[list[str]]:
         start = time.perf_counter()
         trainer = Trainer([trained], dataset, attack, [Setting()] * population, steps=1, seed_count=1)
         compiling = time.perf_counter() - start
-        if trainer.layout not in warm:  # a program's first step also takes its memory from the system
-            list(trainer.train([0]))
-            warm.add(trainer.layout)
+        trainer.steps = int(trainer.layout not in warm)  # a program's first step also takes memory from the system
+        list(trainer.train([0]))
+        warm.add(trainer.layout)
         trainer.steps = math.ceil(PATCH_STEPS.value / population)
         training = seconds(list, trainer.train([0])) / (trainer.steps * population)
         scoring = "-"

@@ -17,7 +17,6 @@ Mask: TypeAlias = Bool[Array, "h w"]
 Patch: TypeAlias = Float[Array, "_rows _columns 4"]  # RGBA; the colour is not premultiplied
 Overlay: TypeAlias = Float[Array, "h w 4"]  # a patch in its pose, on a transparent sheet of the frame's size
 
-Defense: TypeAlias = Callable[[Image], Image]
 FlowFunction: TypeAlias = Callable[[Frames], Flow]
 
 

@@ -1,11 +1,17 @@
 """The error for anything that the user can mend."""
 
 import difflib
+import textwrap
 from collections.abc import Collection
 
 
 class InputError(ValueError):
     """A file or setting that cannot be used. The message names it, the cause and the remedy."""
+
+
+def one_line(error: BaseException) -> str:
+    """For a library's message, which may quote a damaged file at any length."""
+    return textwrap.shorten(str(error)[:1000], 200) or type(error).__name__
 
 
 def check_choice(what: str, name: str, choices: Collection[str]) -> None:

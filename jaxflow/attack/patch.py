@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxflow.arrays import Patch
 from jaxflow.data.images import check_size, decode, write_image
-from jaxflow.errors import InputError
+from jaxflow.errors import InputError, one_line
 
 
 def disc_patch(colour: Float[Array, "rows columns 3"], protocol: str = "wacv") -> Patch:
@@ -74,8 +74,8 @@ def _read_picture(path: Path) -> np.ndarray:
 def _read_array(path: Path) -> np.ndarray:
     try:
         values = np.lib.format.open_memmap(path, "r")  # mapped, so a false header allocates nothing
-    except ValueError as error:
-        raise InputError(f"The patch {path} is not a whole array of numbers: {error}.") from error
+    except Exception as error:  # NumPy parses the header as Python, which can raise any type.
+        raise InputError(f"Cannot read the patch {path} as an array of numbers: {one_line(error)}.") from error
     if values.ndim == 4 and len(values) == 1:  # as the PyTorch code of both papers stores it
         values = np.moveaxis(values[0], 0, -1)
     if values.ndim != 3 or values.shape[-1] not in (3, 4) or values.dtype.kind not in "fuib":

@@ -92,7 +92,7 @@ def _searched(name: str, store: Store, chooser: Scorer) -> Contender:
     origin = fields_of(setup, SETUP_FIELDS) | {"search": setup.steps}
     path = store.run_folder(key_of(origin | chooser.inputs)) / "patch.png"
     if not path.exists():
-        pipeline = assemble.pipeline_from(setup, assemble.network_from(setup))
+        pipeline = chooser.pipeline()
         found = search(
             pipeline, chooser.dataset, chooser.placement, setup.patch_size, setup.protocol, setup.steps, setup.seed
         )

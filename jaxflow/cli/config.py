@@ -66,10 +66,10 @@ def _with_axis(axes: list[Axis], new: Axis) -> list[Axis]:
 
 def parse(name: str, value: Any) -> Any:
     check_choice("field", name, _ALL)
+    if value is None and _ALL[name].default is None:
+        return None
     try:
-        return (
-            None if value is None else _ALL[name].parser.parse(os.fspath(value) if isinstance(value, Path) else value)
-        )
+        return _ALL[name].parser.parse(os.fspath(value) if isinstance(value, Path) else value)
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} cannot be {value!r}: {error}.") from error
 
@@ -81,7 +81,7 @@ def parse_axis(names: str, values: str | Iterable[Any]) -> Axis:
         check_choice("field", field, FIELDS)
     rows: list[Any]
     if isinstance(values, str):
-        rows = [text.split("+", len(fields) - 1) for text in next(csv.reader([values]), [])]
+        rows = [text.split("+", len(fields) - 1) for text in next(csv.reader([" ".join(values.splitlines())]), [])]
     else:
         rows = [value if len(fields) > 1 else [value] for value in values]
     if not rows or any(len(row) != len(fields) for row in rows):
@@ -100,7 +100,7 @@ def read_preset(path: Path, descendants: Sequence[Path] = ()) -> Layer:
         raise InputError(f"The preset {path} is its own base.")
     try:
         settings = dict(runpy.run_path(str(path))["get_config"]())
-        base = settings.pop("base", None)
+        base = os.fspath(settings.pop("base", None) or "")
         layer = layer_from(settings)
     except InputError as error:
         raise InputError(f"In the preset {path}: {error}") from error

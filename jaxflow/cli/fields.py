@@ -47,11 +47,13 @@ NETWORK = {
     "network": Field(_TEXT, "raft_small", "The flow network; `jaxflow weights` lists them. Or your own FILE.py:NAME."),
     "weights": Field(_TEXT, None, "A checkpoint's path or a catalogue name. Unset: the network's default."),
     "convention": Field(_TEXT, "trained", "Run the network as it was trained, or as the code of wacv or ranjan does."),
-    "iterations": Field(_COUNT, None, "Updates of a recurrent network. Unset: the paper's number."),
+    "iterations": Field(
+        flags.IntegerParser(1, 256), None, "Updates of a recurrent network. Unset: the paper's number."
+    ),
 }
 DEFENSE = {
     "defense": Field(_LIST, "none", "none, lgs, ilp, jpeg, median or your own FILE.py:NAME; commas between several."),
-    "block_size": Field(_COUNT, defaults.BLOCK_SIZE, "Side of the detection blocks."),
+    "block_size": Field(flags.IntegerParser(1, 1024), defaults.BLOCK_SIZE, "Side of the detection blocks."),
     "overlap": Field(flags.IntegerParser(0), defaults.OVERLAP, "Overlap of the detection blocks."),
     "threshold": Field(_AMOUNT, defaults.THRESHOLD, "Mean normalised derivative above which a block is flagged."),
     "smoothing": Field(_AMOUNT, defaults.LGS_SMOOTHING, "LGS: strength of the darkening."),

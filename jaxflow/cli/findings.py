@@ -10,10 +10,10 @@ from jaxflow.arrays import Patch, size_of
 from jaxflow.attack import random_patch
 from jaxflow.audit import diagnosis, gradients
 from jaxflow.audit.verdict import beaten, verdict
-from jaxflow.cli import assemble
 from jaxflow.cli.scoring import Scorer
 from jaxflow.data import unit_range
 from jaxflow.defenses import Pipeline
+from jaxflow.defenses.pipeline import paste
 from jaxflow.evaluation import Evaluation
 from jaxflow.evaluation.scoring import pose_key
 from jaxflow.evaluation.views import make_view
@@ -35,7 +35,7 @@ def findings_of(results: Results, scorers: Sequence[Scorer], choices: Sequence[E
         for defense, choice in zip(defenses, choices, strict=True)
     ]
     patches = [jnp.asarray(results.patches[str(entries[0][name].file)]) for name in worst]
-    bare, defended = (assemble.pipeline_from(s.setup, assemble.network_from(s.setup)) for s in scorers)
+    bare, defended = (scorer.pipeline() for scorer in scorers)
     dataset, placement = scorers[1].dataset, scorers[1].placement
     word, reason = verdict(entries[1][worst[1]].measures, entries[0][worst[0]].measures)
     network_faults, defense_faults = _gradient_faults(defended, scorers[1])
@@ -88,4 +88,4 @@ def _detection_views(pipeline: Pipeline, patch: Patch, scorer: Scorer) -> Iterat
     overlay = scorer.placement.place(key, patch, size_of(frames))
     for sheet in (0 * overlay, overlay):
         mask = sheet.at[..., 3].set(diagnosis.altered(pipeline, frames, sheet, key))
-        yield make_view(Pipeline(pipeline.network).defended(frames, sheet)[-2], 0 * sheet[..., :2], mask, None)
+        yield make_view(paste(frames, sheet)[-2], 0 * sheet[..., :2], mask, None)

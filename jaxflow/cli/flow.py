@@ -18,6 +18,7 @@ from jaxflow.data.loader import prefetch
 from jaxflow.defenses import Pipeline
 from jaxflow.errors import InputError, check_choice
 from jaxflow.evaluation.scoring import full_precision
+from jaxflow.ops.memory import in_turn
 from jaxflow.ops.sampling import resize_flow
 from jaxflow.report.colours import colour_scale, flow_colours
 
@@ -28,13 +29,15 @@ def run(config: ConfigDict, workdir: Path, *inputs: str) -> None:
         check_size("size", config.size)
     pipeline = Pipeline(assemble.network_from(config))
     dataset = _dataset(config, [Path(path).expanduser() for path in inputs], pipeline.frame_count)
+    with full_precision():
+        for size in {config.size or size for size in dataset.sizes}:
+            pipeline.check_memory(size)
     if inputs:
         config.eval_data = " ".join(inputs)  # for the record
 
     def estimates() -> Iterator[tuple[str, Flow]]:
-        checked: set[tuple[int, ...]] = set()
         for example in prefetch(lambda index: dataset.read(index, None, False), range(len(dataset))):
-            yield example.name, _estimate(pipeline, example, config.size, checked)
+            yield example.name, _estimate(pipeline, example, config.size)
 
     def write(estimate: tuple[str, Flow]) -> None:
         name, flow = estimate[0], np.asarray(estimate[1])
@@ -48,14 +51,11 @@ def run(config: ConfigDict, workdir: Path, *inputs: str) -> None:
     print(f"Wrote the flow to {workdir / 'flow'} and its pictures to {workdir / 'colour'}.")
 
 
-def _estimate(pipeline: Pipeline, example: Example, size: Size | None, checked: set[tuple[int, ...]]) -> Flow:
+def _estimate(pipeline: Pipeline, example: Example, size: Size | None) -> Flow:
     """The flow of the frames as they were given, even if the network runs at another size."""
     frames = unit_range(stack_frames(list(np.asarray(example.frames)), size))
     with full_precision():
-        if frames.shape not in checked:
-            pipeline.check_memory(frames)
-            checked.add(frames.shape)
-        flow = pipeline(frames)
+        flow = in_turn(pipeline(frames))
     return resize_flow(flow, size_of(example.frames))
 
 

@@ -3,9 +3,11 @@
 import contextlib
 import errno
 import logging
+import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -25,6 +27,8 @@ def running(config: ConfigDict) -> Iterator[None]:
     tune_process()
     assemble.forget_inputs()
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # its failures become our own messages
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    warnings.filterwarnings("ignore", module="PIL")
     for name in ("absl", "jax._src.callback"):  # orbax and host callbacks log the errors that they also raise
         logging.getLogger(name).setLevel(logging.CRITICAL)
     if (config.distributed or config.coordinator) and not config.dry_run:

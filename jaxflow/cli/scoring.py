@@ -2,22 +2,25 @@
 
 import functools
 import importlib.metadata
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from jaxflow.arrays import Patch, size_of
+from jaxflow.arrays import Patch
 from jaxflow.cli import assemble
 from jaxflow.cli.commands import SETUP_FIELDS
 from jaxflow.cli.plan import fields_of
+from jaxflow.defenses import Pipeline
 from jaxflow.evaluation import Evaluation
 from jaxflow.evaluation.scoring import score_examples
 from jaxflow.runs.store import Store, key_of
 from jaxflow.weights.fill import values_hash
 
 _VERSION = importlib.metadata.version("jaxflow-patch")
+_LARGE_FRAME = 2**20  # pixels; worth compiling for, to learn before any training that the scoring will not fit
 
 
 class Scorer:
@@ -25,8 +28,7 @@ class Scorer:
 
     def __init__(self, setup: ConfigDict, keep_views: bool, most_pairs: int | None = None) -> None:
         self.setup, self.keep_views = setup, keep_views
-        frame_count = assemble.pipeline_from(setup, assemble.network_from(setup)).frame_count
-        self.dataset = assemble.dataset_from(setup, "eval_data", frame_count)
+        self.dataset = assemble.dataset_from(setup, "eval_data", self.pipeline().frame_count)
         assemble.check_outside(setup, self.dataset)
         self.dataset = self.dataset.sample(most_pairs) if most_pairs else self.dataset
         self.placement = assemble.placement_from(setup)
@@ -37,9 +39,11 @@ class Scorer:
         }
 
     def check(self, patches: Sequence[Patch]) -> None:
-        size = self.dataset.size or size_of(self.dataset.frames(0))
-        for patch in patches:
-            self.placement.check(patch, size)
+        for size in self.dataset.sizes:
+            for patch in patches:
+                self.placement.check(patch, size)
+            if math.prod(size) > _LARGE_FRAME:
+                self.pipeline().check_memory(size)
 
     def key(self, patches: Sequence[Patch]) -> str:
         scored = {"patches": [values_hash(patch) for patch in patches], "views": self.keep_views, "version": _VERSION}
@@ -55,12 +59,16 @@ class Scorer:
             if not held or store.has_scores(key):
                 bar.update(len(self.dataset))
                 return
-            pipelines = {setup.defense[0]: assemble.pipeline_from(setup, assemble.network_from(setup))}
+            pipelines = {setup.defense[0]: self.pipeline()}
             named = {str(place): patch for place, patch in enumerate(patches)}
             arguments = pipelines, named, self.dataset, self.placement, setup.seed, setup.eval_batch
             store.score(
                 key, functools.partial(score_examples, *arguments), bar, setup.checkpoint_seconds, self.keep_views
             )
+
+    def pipeline(self) -> Pipeline:
+        """Not kept, so that a sweep over many networks holds few of them at a time."""
+        return assemble.pipeline_from(self.setup, assemble.network_from(self.setup))
 
 
 def score_all(store: Store, work: Sequence[tuple[Scorer, Sequence[Patch]]], label: str) -> None:

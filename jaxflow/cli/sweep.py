@@ -11,7 +11,7 @@ from jaxflow.cli.commands import RUN_FIELDS
 from jaxflow.cli.config import varied
 from jaxflow.cli.scoring import Scorer, score_all
 from jaxflow.cli.selection import Selection
-from jaxflow.report.labels import DEFENSE_LEVELS, show, telling_fields
+from jaxflow.report.labels import DEFENSE_LEVELS, column_fields, show
 from jaxflow.report.tables import Table
 from jaxflow.runs.results import Results, write_results
 from jaxflow.runs.store import Store, key_of
@@ -80,6 +80,6 @@ def write(config: ConfigDict, workdir: Path, results: Results) -> None:
 def _list_runs(runs: Sequence[ConfigDict], setups: int) -> None:
     described = [plan.fields_of(run, RUN_FIELDS) for run in runs]
     shown = ["network", "defense", "optimizer", "learning_rate", "box", "seed"]
-    names = list(dict.fromkeys([*shown, *telling_fields(described, first=shown)]))
+    names = column_fields(described, shown)
     rows = [[str(number), *(show(run.get(name)) for name in names)] for number, run in enumerate(described, 1)]
     print(Table(f"{len(runs)} runs to train, and {setups} setups to score in", ["run", *names], rows))

@@ -8,7 +8,6 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxflow.arrays import size_of
 from jaxflow.cli import assemble, fields
 from jaxflow.cli.commands import RUN_FIELDS
 from jaxflow.cli.plan import Row, fields_of, grouped
@@ -31,7 +30,7 @@ class Program:
             pipeline.check_features()
         frame_count = max(pipeline.frame_count for pipeline in pipelines)
         self.dataset = assemble.dataset_from(config, "train_data", frame_count)
-        self.attack.check(size_of(self.dataset.frames(0)))
+        self.attack.check(self.dataset.sizes[0])
         assemble.check_outside(config, self.dataset)
         # Contents stand in for paths, so that work is found again after a move and never taken for another's.
         self.inputs: dict[str, Any] = {

@@ -1,9 +1,11 @@
 """A dataset: named examples that are read when asked for."""
 
+import collections
 import dataclasses
+import functools
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,8 @@ from jaxtyping import Array, UInt8
 from jaxflow.arrays import Frames, Size, size_of
 from jaxflow.data.flow_files import GroundTruth, read_flow
 from jaxflow.data.images import read_image, resize_image
+from jaxflow.data.loader import prefetch
+from jaxflow.data.outlines import outline
 from jaxflow.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -34,6 +38,7 @@ class Dataset:
     read: Callable[[int, Size | None, bool], Example]
     size: Size | None = None  # frames are stretched to this; None keeps each example's own
     fingerprint: str = ""  # tells other data apart, wherever the files lie
+    specimens: Sequence[int] = (0,)  # an example of each size, and every one that looks damaged
 
     def __len__(self) -> int:
         return len(self.names)
@@ -45,8 +50,14 @@ class Dataset:
         """An example's frames alone, which spares reading its ground truth."""
         return self.read(index, self.size, False).frames
 
+    @functools.cached_property
+    def sizes(self) -> list[Size]:
+        """Of the frames, in their order. Reading the specimens also refuses a file that is cut short or misfits."""
+        return list(dict.fromkeys(prefetch(lambda index: size_of(self[index].frames), self.specimens)))
+
     def first(self, count: int) -> "Dataset":
-        return dataclasses.replace(self, names=self.names[:count], fingerprint=f"{self.fingerprint}, first {count}")
+        specimens = [index for index in self.specimens if index < count]
+        return Dataset(self.names[:count], self.read, self.size, f"{self.fingerprint}, first {count}", specimens)
 
     def sample(self, count: int) -> "Dataset":
         """Up to `count` examples, evenly spread."""
@@ -81,8 +92,15 @@ def from_files(
         return _read(whole[index] if labelled else whole[index]._replace(flow=None), size, read_truth)
 
     names = [files.name for files in whole]
-    paths = (path for files in whole for path in (*files.frames, files.flow) if path and path.exists())
-    return Dataset(names, read, size, fingerprint(names, list(dict.fromkeys(paths))))
+    [(name, count)] = collections.Counter(names).most_common(1)
+    if count > 1:
+        raise InputError(f"{count} frames are called {name}, so their results would be mixed up. Rename them.")
+    paths = dict.fromkeys(path for files in whole for path in (*files.frames, files.flow) if path)
+    outlines: dict[Path | None, Hashable] = {path: outline(path) for path in paths if path.exists()}
+    kinds = {tuple(map(outlines.get, (*f.frames, f.flow))): index for index, f in reversed(list(enumerate(whole)))}
+    return Dataset(
+        names, read, size, fingerprint(names, [path for path in paths if path in outlines]), sorted(kinds.values())
+    )
 
 
 def fingerprint(names: Sequence[str], paths: Sequence[Path]) -> str:

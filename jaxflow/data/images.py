@@ -1,5 +1,6 @@
 """Reading, resizing and writing images."""
 
+import contextlib
 from pathlib import Path
 
 import cv2
@@ -13,6 +14,7 @@ from jaxflow.files import replacing
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".bmp", ".tif", ".tiff", ".webp")
 MAX_PIXELS = 2**26
+_FORMATS = ("PNG", "JPEG", "PPM", "BMP", "TIFF", "WEBP")
 
 
 def check_size(what: object, size: Size) -> None:
@@ -20,25 +22,34 @@ def check_size(what: object, size: Size) -> None:
         raise InputError(f"{what} is {size[0]}×{size[1]}, but an image must have 1 to {MAX_PIXELS} pixels.")
 
 
+def claimed_size(path: Path) -> Size:
+    """From the header alone, which OpenCV cannot read without allocating the image."""
+    with path.open("rb") as file:
+        try:
+            header = PIL.Image.open(file, formats=_FORMATS)
+        except PIL.Image.DecompressionBombError as error:
+            raise InputError(f"{path} claims more than {MAX_PIXELS} pixels, the limit for an image.") from error
+        except (OSError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"{path} is damaged, or is no {', '.join(_FORMATS)} image. Replace or remove it."
+            ) from error
+    return header.height, header.width
+
+
 def decode(path: Path, flags: int) -> np.ndarray:
-    """OpenCV's decoding, which alone keeps 16-bit colour. Pillow reads the size first, without allocating."""
-    content = np.fromfile(path, np.uint8)
-    try:
-        with PIL.Image.open(path) as header:
-            check_size(path, (header.height, header.width))
-    except PIL.Image.DecompressionBombError as error:
-        raise InputError(f"{path} claims more than {MAX_PIXELS} pixels, the limit for an image.") from error
-    except OSError as error:
-        raise InputError(f"{path} is not an image, or is damaged. Replace or remove it.") from error
-    pixels = cv2.imdecode(content, flags)
+    """OpenCV's decoding, which alone keeps 16-bit colour."""
+    check_size(path, claimed_size(path))
+    pixels = None
+    with contextlib.suppress(cv2.error):  # most failures return None, and some raise
+        pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
     if pixels is None:
         raise InputError(f"{path} is damaged or cut short. Replace or remove it.")
     return pixels
 
 
-def read_image(path: Path) -> UInt8[np.ndarray, "h w 3"]:
+def read_image(path: str | Path) -> UInt8[np.ndarray, "h w 3"]:
     """Any common image as 8-bit RGB."""
-    return decode(path, cv2.IMREAD_COLOR_RGB)
+    return decode(Path(path), cv2.IMREAD_COLOR_RGB)
 
 
 def resize_image(image: UInt8[np.ndarray, "h w 3"], size: Size) -> UInt8[np.ndarray, "rows columns 3"]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxflow.arrays import Size
 from jaxflow.data.dataset import Dataset, Example, fingerprint, stack_frames
+from jaxflow.data.images import check_size
 from jaxflow.errors import InputError
 
 _KEPT_FRAMES = 16  # the loader's threads ask for neighbouring pairs slightly out of order
@@ -33,6 +34,8 @@ class _Reader:
             raise InputError(f"{path} is not a file. Give a video, or frames:DIR for a folder of images.")
         self.path = path
         self.capture = cv2.VideoCapture(str(path.resolve()))
+        height, width = (int(self.capture.get(side)) for side in (cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH))
+        check_size(path, (max(height, 1), max(width, 1)))
         claimed = self.capture.get(cv2.CAP_PROP_FRAME_COUNT)
         self.length = sum(1 for _ in iter(self.capture.grab, False))
         if self.length == 0 or self.length < _WHOLE * claimed:

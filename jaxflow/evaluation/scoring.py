@@ -23,6 +23,7 @@ from jaxflow.errors import InputError
 from jaxflow.evaluation.metrics import attacked_error, quality, robustness
 from jaxflow.evaluation.views import View, make_view
 from jaxflow.ops.batching import over_axis
+from jaxflow.ops.memory import in_turn
 
 NO_PATCH = "none"
 _CPU_BATCH, _ACCELERATOR_BATCH = 1, 4
@@ -107,7 +108,7 @@ def score_examples(
                 for patch in patches.values():
                     placement.check(patch, size)
                 for pipeline in replicas[turn]:
-                    pipeline.check_memory(unit_range(example.frames), batch)
+                    pipeline.check_memory(size, batch)
                 checked_sizes.add(size)
             key = pose_key(seed, example.name)
             posed = (placement.place(key, patch, size) for patch in patch_replicas[turn])
@@ -166,4 +167,4 @@ def _flows(
     for start in range(0, len(overlays), size):
         batch = list(overlays[start : start + size])
         filled = jnp.stack(batch + batch[-1:] * (size - len(batch)))
-        yield from over_axis(lambda overlay: pipeline(frames, overlay, key))(filled)[: len(batch)]
+        yield from in_turn(over_axis(lambda overlay: pipeline(frames, overlay, key))(filled))[: len(batch)]

@@ -20,5 +20,10 @@ def bytes_to_spare(busy_devices: int) -> int:
     return int(_USABLE * psutil.virtual_memory().total / busy_devices)
 
 
+def in_turn(result: Any) -> Any:
+    """On a CPU, wait for a program's result. Queued programs would overlap there, each with its own memory."""
+    return jax.block_until_ready(result) if jax.default_backend() == "cpu" else result
+
+
 def shortage(work: str, needed: int, limit: int) -> str:
     return f"{work} needs {needed / 1e9:.1f} GB, but a device can spare {limit / 1e9:.1f} GB."

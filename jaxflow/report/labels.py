@@ -37,6 +37,11 @@ def values_of(fields: Fields, names: Iterable[str]) -> tuple[str, ...]:
     return tuple(show(fields.get(name)) for name in names)
 
 
+def column_fields(rows: Sequence[Fields], always: Sequence[str], kept: Sequence[str] = ()) -> list[str]:
+    """The columns of a table: `always`, then `kept` where they vary, then whatever else tells the rows apart."""
+    return list(dict.fromkeys([*always, *telling_fields(rows, first=[*always, *kept])]))
+
+
 def telling_fields(rows: Sequence[Fields], first: Sequence[str] = ()) -> list[str]:
     """The fields that vary, but for those that follow from others: a network's weights, say.
 

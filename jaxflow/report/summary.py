@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jaxflow import defaults
 from jaxflow.evaluation.statistics import Estimate
-from jaxflow.report.labels import telling_fields, values_of
+from jaxflow.report.labels import column_fields, values_of
 from jaxflow.report.published import published
 from jaxflow.report.series import Series
 from jaxflow.report.tables import Table
@@ -50,7 +50,7 @@ def settings_summary(candidates: Sequence[Candidate]) -> Summary:
     """Every run in the records; in the table, the selected settings and the runs that had a fault."""
     origins = [candidate.origin for candidate in candidates]
     shown = ["protocol", "network", "defense", "optimizer", "learning_rate", "box"]
-    names = list(dict.fromkeys([*shown, *telling_fields(origins, first=[*shown, "seed"])]))
+    names = column_fields(origins, shown, ["seed"])
     header = [*names, "strength", "selected", "fault", "folder"]
     records = [[*values_of(c.origin, names), c.strength, c.selected, c.fault, c.folder] for c in candidates]
     unseeded = [name for name in names if name != "seed"]
@@ -67,9 +67,7 @@ def _summary(protocol: str, measure: str, found: Sequence[tuple[Series, Estimate
             else {k: v for k, v in one.setup.items() if k not in _POSING + _PHYSICAL}
         )
 
-    varying = telling_fields([facets(one) for one, _ in found], first=["network", "patch", "defense"])
-    names = ["network", *["patch"] * with_patch, "defense"]
-    names += [name for name in varying if name not in names]
+    names = column_fields([facets(one) for one, _ in found], ["network", *["patch"] * with_patch, "defense"])
     cells = {values_of(facets(one), names): (value, published(one.entries[0], measure)) for one, value in found}
     header = ["protocol", *names, measure, "seed_deviation", "low", "high", "seeds", "pairs", "published"]
     records = [

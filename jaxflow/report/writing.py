@@ -9,7 +9,7 @@ from jaxflow.evaluation.scoring import MEASURES
 from jaxflow.files import write_csv, write_text
 from jaxflow.report.audit import audit_exhibits, audit_notes, audit_summaries
 from jaxflow.report.gallery import exhibits
-from jaxflow.report.labels import show, telling_fields, values_of
+from jaxflow.report.labels import column_fields, show, values_of
 from jaxflow.report.page import write_page
 from jaxflow.report.plots import save_figure
 from jaxflow.report.series import series_of
@@ -58,8 +58,7 @@ def write_report(folder: Path, results: Results) -> tuple[list[Table], list[str]
 
 
 def _write_scores(path: Path, entries: Sequence[Entry]) -> None:
-    fixed = ["protocol", "network", "defense"]
-    names = list(dict.fromkeys([*fixed, *telling_fields([entry.setup for entry in entries], fixed)]))
+    names = column_fields([entry.setup for entry in entries], ["protocol", "network", "defense"])
     rows = (
         [example, *values_of(entry.setup, names), entry.patch, (entry.origin or {}).get("seed"), *values]
         for entry in entries

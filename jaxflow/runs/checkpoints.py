@@ -10,6 +10,8 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from jaxflow.runs.records import reading
+
 State: TypeAlias = dict[str, np.ndarray]
 
 
@@ -33,7 +35,7 @@ def save_state(folder: Path, step: int, state: State) -> None:
 
 
 def restore_state(folder: Path, step: int) -> State:
-    with _manager(folder) as manager:
+    with reading(folder, "Remove it to train that seed from its start."), _manager(folder) as manager:
         return manager.restore(step, args=_Arrays({}))
 
 

@@ -1,7 +1,10 @@
 """The JSON files of work folders and stores. Each carries the format version."""
 
+import contextlib
 import json
-from collections.abc import Mapping
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +18,21 @@ def write_record(path: Path, record: Mapping[str, Any], indent: int | None = Non
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **record}, indent=indent))
 
 
-def read_record(path: Path) -> dict[str, Any]:
+@contextlib.contextmanager
+def reading(path: Path, remedy: str) -> Iterator[None]:
+    """Around reading a stored file, which a copy may have cut short or an editor changed."""
     try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is damaged, or is not a record of jaxflow's. {remedy}") from error
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    with reading(path, "Move it away, or choose another folder."):
         record = json.loads(path.read_bytes())
         newer = record["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is not a record of jaxflow's. Move it away, or choose another folder.") from error
     if newer:
         raise InputError(f"{path} was written by a newer jaxflow. Upgrade, or choose another folder.")
     return record

@@ -10,7 +10,7 @@ from jaxflow.attack import load_patch, save_patch
 from jaxflow.audit.diagnosis import Damage, Detection
 from jaxflow.errors import InputError
 from jaxflow.evaluation.views import View
-from jaxflow.runs.records import read_record, write_record
+from jaxflow.runs.records import read_record, reading, write_record
 from jaxflow.runs.store import read_views, write_views
 
 Fields: TypeAlias = Mapping[str, Any]
@@ -75,7 +75,11 @@ def read_results(folder: Path) -> Results:
         raise InputError(
             f"{folder} holds no results.json. Give the folder of a finished sweep, evaluate, audit or demo."
         )
-    record = read_record(folder / "results.json")
+    with reading(folder / "results.json", "Run the command that wrote it again."):
+        return _results(folder, read_record(folder / "results.json"))
+
+
+def _results(folder: Path, record: Mapping[str, Any]) -> Results:
     entries = [Entry(**entry) for entry in record["entries"]]
     patches = {file: np.asarray(load_patch(folder / file)) for file in {e.file: 0 for e in entries} if file}
     views = read_views(folder / "views.npz")

@@ -21,7 +21,7 @@ from jaxflow.attack import save_patch
 from jaxflow.evaluation import Evaluation, Score
 from jaxflow.evaluation.views import View
 from jaxflow.files import replacing, write_csv
-from jaxflow.runs.records import read_record, write_record
+from jaxflow.runs.records import read_record, reading, write_record
 from jaxflow.runs.training import TrainedPatch
 
 
@@ -106,7 +106,8 @@ class Store:
 
 
 def read_losses(folder: Path) -> np.ndarray:
-    return np.loadtxt(folder / "loss.csv", delimiter=",", skiprows=1, usecols=1, ndmin=1)
+    with reading(folder / "loss.csv", "Remove its folder to train that patch again."):
+        return np.loadtxt(folder / "loss.csv", delimiter=",", skiprows=1, usecols=1, ndmin=1)
 
 
 def write_views(path: Path, views: list[View]) -> None:
@@ -118,6 +119,6 @@ def write_views(path: Path, views: list[View]) -> None:
 def read_views(path: Path) -> list[View]:
     if not path.exists():
         return []
-    with np.load(path) as arrays:
+    with reading(path, "Remove it; only pictures need it."), np.load(path) as arrays:
         count = len(arrays) // len(View._fields)
         return [View(*(arrays[f"{index}.{name}"] for name in View._fields)) for index in range(count)]

@@ -148,11 +148,11 @@ class Trainer:
             jax.block_until_ready(self._in_flight)  # exiting with a host callback in flight aborts the process
 
     def _step(self, cohort: Cohort, pixels: jax.Array) -> None:
-        batch = self._in_flight = self._prepare(self.leaves, self._clock(cohort.step), cohort.seeds, pixels)
-        chunks, losses = cohort.chunks, []
+        self._in_flight = self._prepare(self.leaves, self._clock(cohort.step), cohort.seeds, pixels)
+        batch, chunks, losses = memory.in_turn(self._in_flight), cohort.chunks, []
         for update in range(self.attack.updates):
             shared = self.leaves, self._clock(cohort.step, update), cohort.seeds, batch
-            self._in_flight = [self._update(*shared, chunk) for chunk in chunks]
+            self._in_flight = [memory.in_turn(self._update(*shared, chunk)) for chunk in chunks]
             chunks, loss = zip(*self._in_flight, strict=True)
             losses.append(loss)
         cohort.advance(chunks, losses[0])

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import safetensors.numpy
 
-from jaxflow.errors import InputError
+from jaxflow.errors import InputError, one_line
 from jaxflow.files import replacing
 from jaxflow.weights.torch_format import MAX_CHECKPOINT_BYTES, read_torch
 
@@ -52,11 +52,12 @@ def write_checkpoint(path: Path, tensors: Tensors) -> None:
 def _read(path: Path) -> Any:
     if path.stat().st_size > MAX_CHECKPOINT_BYTES:
         raise InputError(f"{path} is larger than {MAX_CHECKPOINT_BYTES >> 30} GiB, the limit for a checkpoint.")
-    content = path.read_bytes()
+    with path.open("rb") as file:
+        is_safetensors = file.read(9)[8:] == b"{"
     try:
-        return safetensors.numpy.load_file(path) if content[8:9] == b"{" else read_torch(content)
+        return safetensors.numpy.load_file(path) if is_safetensors else read_torch(path.read_bytes())
     except Exception as error:  # Unpickling damaged bytes can raise any type.
         raise InputError(
-            f"Cannot read the checkpoint {path}: {error}.\n"
+            f"Cannot read the checkpoint {path}: {one_line(error)}.\n"
             "If it is damaged or cut short, download it again; otherwise save its state dict alone."
         ) from error

@@ -19,7 +19,9 @@ import numpy as np
 
 MAX_TENSOR_VALUES = 2**28
 MAX_CHECKPOINT_BYTES = 2**32
-_MAX_PICKLE_OBJECTS = 2**22
+_MAX_PICKLE_STEPS, _MAX_TUPLE_VALUES = 2**21, 2**12
+_MAX_GROWTH = 100  # of a file, by compression or by tensors that share their storage
+_ENTRY_BYTES = 100
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 
 _STORAGE_DTYPES = {
@@ -87,35 +89,71 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read_torch(content: bytes) -> Any:
-    """The saved object, with arrays for the tensors in its mappings. A damaged file may raise anything."""
+    """The saved tensor, or mappings of them with None for all else. A damaged file may raise anything."""
     saved, storages = _read_zip(content) if content.startswith(b"PK") else _read_legacy(content)
 
-    def resolve(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: resolve(item) for key, item in value.items()}
-        return _tensor(value, storages[value.storage]) if isinstance(value, _View) else value
+    room = _most_bytes(content)
 
-    return resolve(saved)
+    def resolve(value: Any, depth: int) -> Any:
+        nonlocal room
+        tensor = _tensor(value, storages[value.storage]) if isinstance(value, _View) else None
+        room -= _ENTRY_BYTES + (0 if tensor is None else tensor.nbytes)
+        if room < 0:
+            raise ValueError("it claims far more values than it stores")
+        if isinstance(value, Mapping) and depth:
+            return {key: resolve(item, depth - 1) for key, item in value.items() if isinstance(key, str)}
+        return tensor
+
+    return resolve(saved, depth=2)  # a state dict, or one within a training checkpoint
+
+
+def _most_bytes(content: bytes) -> int:
+    return min(_MAX_GROWTH * len(content), MAX_CHECKPOINT_BYTES)
 
 
 def _unpickle(stream: io.BytesIO, dtypes: dict[str, np.dtype]) -> Any:
-    # The unpickler allocates whatever a length or an index claims. This dry run allocates nothing.
     start = stream.tell()
-    for opcode, argument, _ in pickletools.genops(stream):
-        if opcode.name.endswith("PUT") and argument is not None and argument > _MAX_PICKLE_OBJECTS:
-            raise ValueError("it claims too many objects")
+    _rehearse(stream)
     stream.seek(start)
     return _Unpickler(stream, dtypes).load()
+
+
+def _rehearse(stream: io.BytesIO) -> None:
+    """Follow a pickle without building anything, keeping the number of values within each tuple.
+
+    The unpickler allocates whatever a length or an index claims, and hashing nested tuples can hang or crash it.
+    """
+    stack: list[int] = []  # 0 is a mark
+    memo: dict[Any, int] = {}
+    for step, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
+        name, wanted, taken = opcode.name, opcode.stack_before, []
+        if name.endswith("PUT") or name == "MEMOIZE":
+            memo[index := len(memo) if argument is None else argument] = stack[-1]
+            step = max(step, index)
+        elif name.endswith("GET") or name == "DUP":
+            stack.append(stack[-1] if name == "DUP" else memo[argument])
+        else:
+            if pickletools.markobject in wanted:
+                taken, wanted = list(iter(stack.pop, 0)), wanted[: wanted.index(pickletools.markobject)]
+            taken += [stack.pop() for _ in wanted]
+            size = 1 + sum(taken) if "TUPLE" in name or name == "FROZENSET" else max(taken, default=1)
+            stack += [0 if name == "MARK" else size] * len(opcode.stack_after)
+            if size > _MAX_TUPLE_VALUES:
+                raise ValueError("it nests too many values")
+        if step > _MAX_PICKLE_STEPS:
+            raise ValueError("it claims too many objects")
 
 
 def _read_zip(content: bytes) -> tuple[Any, dict[str, np.ndarray]]:
     dtypes: dict[str, np.dtype] = {}
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_CHECKPOINT_BYTES:
-            raise ValueError(f"it unpacks to more than {MAX_CHECKPOINT_BYTES} bytes")
+        if sum(member.file_size for member in archive.infolist()) > _most_bytes(content):
+            raise ValueError(f"it unpacks to more than {_most_bytes(content)} bytes")
         root = archive.namelist()[0].split("/")[0]
         if f"{root}/data.pkl" not in archive.namelist():
             raise ValueError("it is an ordinary zip archive, which must be unpacked first")
+        if f"{root}/byteorder" in archive.namelist() and archive.read(f"{root}/byteorder") != b"little":
+            raise ValueError("it was written on a big-endian machine")
         saved = _unpickle(io.BytesIO(archive.read(f"{root}/data.pkl")), dtypes)
         return saved, {key: np.frombuffer(archive.read(f"{root}/data/{key}"), dtypes[key]) for key in dtypes}
 
@@ -138,7 +176,7 @@ def _read_legacy(content: bytes) -> tuple[Any, dict[str, np.ndarray]]:
 
 
 def _tensor(view: _View, storage: np.ndarray) -> np.ndarray:
-    if math.prod(map(int, view.shape)) > MAX_TENSOR_VALUES:
+    if math.prod(map(float, view.shape)) > MAX_TENSOR_VALUES:
         raise ValueError(f"it claims a tensor of more than {MAX_TENSOR_VALUES} values")
     # The constructor refuses a view that reaches outside its buffer.
     strides = [int(stride) * storage.itemsize for stride in view.strides]

@@ -20,9 +20,11 @@ def levels(dataset):
 
 
 def write_video(path, count):
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"FFV1"), 10, (64, 48))
+    writer = cv2.VideoWriter(
+        str(path), cv2.VideoWriter_fourcc(*("mp4v" if path.suffix == ".mp4" else "FFV1")), 10, (64, 48)
+    )
     for number in range(count):
-        writer.write(np.full((48, 64, 3), number, np.uint8))
+        writer.write(np.full((48, 64, 3), number % 256, np.uint8))
     writer.release()
 
 

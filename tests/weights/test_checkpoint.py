@@ -2,6 +2,7 @@ import io
 import os
 import pathlib
 import pickle
+import re
 import zipfile
 
 import numpy as np
@@ -58,6 +59,43 @@ def test_a_tensor_cannot_claim_more_than_is_stored(shape, cause, tmp_path):
     (tmp_path / "huge.pth").write_bytes(zipped(lambda content: content.replace(b"K\x03K\x02K\x02K\x02", shape)))
     with pytest.raises(InputError, match=cause):
         read_checkpoint(tmp_path / "huge.pth")
+
+
+def doubled(pair, times=60):
+    value = pair(0, 0)
+    for _ in range(times):
+        value = pair(value, value)
+    return pickle.dumps(value, 2)
+
+
+@pytest.mark.parametrize(
+    ("pickled", "cause"),
+    [
+        (b"\x80\x02}" + doubled(lambda *pair: pair)[2:-1] + b"Ns.", "nests too many"),  # hashing it never ends
+        (b"\x80\x02})" + b"\x85" * 10**6 + b"Ns.", "nests too many"),  # hashing it overflows the stack
+        (b"\x80\x02Nr\xff\xff\xff\x7f.", "too many objects"),
+    ],
+    ids=["wide", "deep", "memo"],
+)
+def test_a_pickle_cannot_hang_or_crash_the_reader(pickled, cause, tmp_path):
+    (tmp_path / "bomb.pth").write_bytes(zipped(lambda _: pickled))
+    with pytest.raises(InputError, match=cause):
+        read_checkpoint(tmp_path / "bomb.pth")
+
+
+def test_mappings_that_share_their_values_are_not_unfolded(tmp_path):
+    (tmp_path / "bomb.pth").write_bytes(zipped(lambda _: doubled(lambda a, b: {"a": a, "b": b})))
+    assert read_checkpoint(tmp_path / "bomb.pth") == {}
+
+
+def test_a_tensor_cannot_repeat_one_stored_value_into_a_large_one(tmp_path):
+    def repeated(content):
+        content = content.replace(b"K\x03K\x02K\x02K\x02", b"J\x00\x00\x00\x01K\x02K\x02K\x02")
+        return re.sub(rb"\((K.){4}t", b"(K\x00K\x00K\x00K\x00t", content, flags=re.DOTALL)
+
+    (tmp_path / "bomb.pth").write_bytes(zipped(repeated))
+    with pytest.raises(InputError, match="far more values"):
+        read_checkpoint(tmp_path / "bomb.pth")
 
 
 @pytest.mark.parametrize("name", ["bare-legacy.pth", "bare-zip.pth", "safetensors"])

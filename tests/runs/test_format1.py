@@ -1,0 +1,52 @@
+"""Files of format version 1, as users have stored them. format1/ is never written again: see its README."""
+
+import csv
+import json
+import pathlib
+import shutil
+
+import numpy as np
+import pytest
+
+from jaxflow.attack import load_patch
+from jaxflow.cli.main import main
+from jaxflow.runs.store import read_losses
+from jaxflow.runs.training import Trainer
+from jaxflow.weights.checkpoint import read_checkpoint
+
+STORED = pathlib.Path(__file__).with_name("format1")
+PRESET = f"--config={STORED / 'preset.py'}"
+
+
+@pytest.fixture(autouse=True)
+def copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+
+
+def table(path):
+    with pathlib.Path(path).open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_finished_sweep_is_reported_and_not_trained_again(monkeypatch):
+    monkeypatch.setattr(Trainer, "__init__", None)
+    for command in (["report"], ["sweep", PRESET, "--grid.learning_rate=1,10", "--eval_grid.defense=lgs"]):
+        assert main([*command, "--workdir=sweep"]) == 0
+        assert table("sweep/results.csv") == table(STORED / "sweep/results.csv")
+        assert pathlib.Path("sweep/figures/panel.png").exists()
+
+
+def test_an_interrupted_attack_goes_on_from_its_checkpoint():
+    [checkpoint] = pathlib.Path("interrupted").rglob("arrays.npz")
+    with np.load(checkpoint) as arrays:
+        [before] = arrays["losses"]
+    assert main(["attack", PRESET, "--config.learning_rate=10", "--workdir=interrupted"]) == 0
+    losses = read_losses(pathlib.Path("interrupted"))
+    assert len(before) < len(losses) and losses[: len(before)] == pytest.approx(before, rel=1e-6)
+    runs = pathlib.Path("sweep/store/runs").glob("*/run.json")
+    [whole] = (run.parent for run in runs if json.loads(run.read_text())["config"]["learning_rate"] == 10)
+    np.testing.assert_allclose(load_patch("interrupted/patch.png"), load_patch(whole / "patch.png"), atol=1.01 / 255)
+
+
+def test_converted_weights_load():
+    assert read_checkpoint(pathlib.Path("converted.safetensors"))["0.bias"].tolist() == [4, 6, 8]
