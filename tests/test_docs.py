@@ -1,11 +1,93 @@
 import pathlib
 import re
+import runpy
+import shutil
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from jaxflow.attack import random_patch, save_patch
+from jaxflow.cli.main import main
+from jaxflow.networks import NETWORKS
+from jaxflow.weights.store import converted_path
+from tests.cli.test_inputs import OWN, write_kitti
+from tests.data.test_datasets import write_frame, write_video
+from tests.weights.test_checkpoint import CONTAINERS
 
 ROOT = pathlib.Path(__file__).parents[1]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```sh" in page.read_text("utf-8")]
+
+# The shell expands each block as a user's would; these functions print the commands in place of running them.
+SHELL = r"""
+set -eu
+RAW=raw KITTI=DIR SLURM_ARRAY_TASK_ID=0
+jaxflow() { printf '%s\0' jaxflow "$@"; echo; }
+python() { printf '%s\0' "$@"; echo; }
+srun() { shift 2; "$@"; }
+gcloud() { local last="${@: -1}"; eval "${last#--command=}"; }
+for tool in python3 pip pytest ruff mypy lint-imports cd .; do eval "$tool() { :; }"; done
+"""
+TOY = {"network": "toy.py:spreading", "size": "32x32", "patch_size": 8, "steps": 1, "budget": 8, "distance": "cosine"}
+ONE_RUN = ["--grid.network=toy.py:spreading", "--grid.seed=0", "--grid.optimizer+learning_rate+box=ifgsm+0.1+tanh"]
 
 
-def snippets(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+def snippets(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """All that the pages take for granted, at toy size."""
+    home = tmp_path_factory.mktemp("home")
+    shutil.copytree(ROOT / "configs", home / "configs")
+    shutil.copy(CONTAINERS / "bare-zip.pth", home / "model.pth")
+    (home / "toy.py").write_text(OWN)
+    (home / "my_defense.py").write_text(snippets("extending.md")[0])
+    write_kitti(home / "DIR", [(32, 32)] * 2)
+    for number in range(3):
+        write_frame(home / f"raw/2011_09_26_drive_0001_sync_02/{number:010}.jpg", number)
+    for name in ("a", "b", "street", "other"):
+        write_video(home / f"{name}.mp4", 3)
+    for defense in ("none", "lgs", "ilp"):
+        save_patch(home / f"DetectionDefenses/patches/{TOY['network']}_{defense}.png", random_patch(8))
+    return home
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_of_a_page_run_at_toy_size(page, home, monkeypatch):
+    monkeypatch.chdir(home)
+    shutil.rmtree("work", ignore_errors=True)
+    converted_path("raft-small").parent.mkdir(parents=True)
+    converted_path("raft-small").touch()  # so that nothing is downloaded
+    script = "\n".join([SHELL, *snippets(page, "sh")])
+    lines = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True).stdout.splitlines()
+    for program, *arguments in (line.split("\0")[:-1] for line in lines):
+        networks = re.findall(r"networks?=([\w,]+)", " ".join(arguments))
+        assert {name for names in networks for name in names.split(",")} <= NETWORKS.keys()
+        is_preset = (ROOT / "configs" / pathlib.Path(program).name).exists()
+        if program != "jaxflow" and not is_preset:  # a benchmark, or training a network: too long even as a toy
+            command = [program, *arguments, "--only_check_args"]
+            assert subprocess.run([sys.executable, *command], cwd=ROOT).returncode == 0, command
+            continue
+        kind = "sweep" if is_preset else arguments[0]
+        arguments += [f"--config.{name}={value}" for name, value in TOY.items()]
+        arguments += ["--store=store"] * (kind not in ("print", "weights", "flow", "report"))
+        arguments += ONE_RUN * (kind == "sweep") + ["--dry_run"] * ("--distributed" in arguments)
+        if is_preset:
+            monkeypatch.setattr(sys, "argv", [program, *arguments])
+            with pytest.raises(SystemExit, match="0"):
+                runpy.run_path(str(ROOT / program))
+        else:
+            assert main(arguments) == 0, arguments
+
+
+def test_the_backward_rule_of_the_manual_is_followed():
+    names = {}
+    exec(snippets("extending.md")[1], names)
+    assert jax.grad(lambda image: names["gamma"]()(image).sum())(jnp.full((1, 1, 3), 0.25)).tolist() == [[[0.5] * 3]]
 
 
 def test_the_library_examples_run(tmp_path, monkeypatch, capsys):

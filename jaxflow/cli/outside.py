@@ -50,6 +50,8 @@ def load_network(source: str, size: tuple[int, int] = (256, 256)) -> Outside:
 def check_defense(source: str, pipeline: Pipeline, frames: Frames) -> None:
     """On real frames, before any long work."""
     keys = {"key": jax.random.key(0)} if pipeline.random else {}
+    with _blaming(source):
+        pipeline.defense(frames[0], **keys)  # without jit, so that NumPy code fails outside a callback
     defended = _checked(source, lambda image: pipeline.defense(image, **keys), frames[0], frames[0].shape)
     if (low := float(defended.min())) < -_RANGE_SLACK or (high := float(defended.max())) > 1 + _RANGE_SLACK:
         high = float(defended.max())

@@ -23,15 +23,16 @@ def check_size(what: object, size: Size) -> None:
 
 
 def claimed_size(path: Path) -> Size:
-    """From the header alone, which OpenCV cannot read without allocating the image."""
+    """By Pillow, since OpenCV cannot read a header without allocating the image."""
     with path.open("rb") as file:
         try:
             header = PIL.Image.open(file, formats=_FORMATS)
+            header.verify()  # a PNG's checksums, about which libpng would print a line of its own
         except PIL.Image.DecompressionBombError as error:
             raise InputError(f"{path} claims more than {MAX_PIXELS} pixels, the limit for an image.") from error
-        except (OSError, ValueError, OverflowError) as error:
+        except (OSError, ValueError, OverflowError, SyntaxError, IndexError) as error:
             raise InputError(
-                f"{path} is damaged, or is no {', '.join(_FORMATS)} image. Replace or remove it."
+                f"{path} is damaged or cut short, or is no {', '.join(_FORMATS)} image. Replace or remove it."
             ) from error
     return header.height, header.width
 

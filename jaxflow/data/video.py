@@ -37,10 +37,11 @@ class _Reader:
         height, width = (int(self.capture.get(side)) for side in (cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH))
         check_size(path, (max(height, 1), max(width, 1)))
         claimed = self.capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        self.length = sum(1 for _ in iter(self.capture.grab, False))
+        self.times = np.array([self.capture.get(cv2.CAP_PROP_POS_MSEC) for _ in iter(self.capture.grab, False)])
+        self.length = self.position = len(self.times)
         if self.length == 0 or self.length < _WHOLE * claimed:
             raise InputError(f"{path} is not a video, or is cut short after {self.length} frames. Replace it.")
-        self.position = self.length
+        self.seekable = bool((np.diff(self.times) > 0).all())
         self.recent: collections.OrderedDict[int, np.ndarray] = collections.OrderedDict()
         self.lock = threading.Lock()
 
@@ -50,8 +51,7 @@ class _Reader:
 
     def _frame(self, number: int) -> np.ndarray:
         if number not in self.recent and not self.position <= number < self.position + _KEPT_FRAMES:
-            self.capture.set(cv2.CAP_PROP_POS_FRAMES, number)
-            self.position = number
+            self._seek(number)
         while number not in self.recent:
             decoded, pixels = self.capture.read()
             if not decoded:
@@ -61,3 +61,17 @@ class _Reader:
             if len(self.recent) > _KEPT_FRAMES:
                 self.recent.popitem(last=False)
         return self.recent[number]
+
+    def _seek(self, number: int) -> None:
+        """To the frame or before it. OpenCV lands only nearby if the rate varies, so the time tells where it is."""
+        back = 1
+        while self.seekable and back <= number:
+            self.capture.set(cv2.CAP_PROP_POS_MSEC, self.times[number - back])
+            landed = (
+                np.flatnonzero(self.times == self.capture.get(cv2.CAP_PROP_POS_MSEC)) if self.capture.grab() else []
+            )
+            if len(landed) and landed[0] < number:
+                self.position = int(landed[0]) + 1
+                return
+            back *= 4
+        self.capture, self.position = cv2.VideoCapture(str(self.path.resolve())), 0

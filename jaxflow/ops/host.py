@@ -6,6 +6,7 @@ from typing import Any
 
 import cv2
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -30,4 +31,6 @@ def call_on_host(function: Callable[..., Any], result: Any, *arrays: Array, thre
             list(pool.map(fill, np.ndindex(leading)))
         return results
 
+    if not any(isinstance(array, jax.core.Tracer) for array in arrays):
+        return jnp.asarray(on_batch(*arrays))  # JAX leaves undefined what an exception in a callback does
     return jax.pure_callback(on_batch, jax.ShapeDtypeStruct(shape, dtype), *arrays, vmap_method="broadcast_all")

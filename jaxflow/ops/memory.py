@@ -1,11 +1,15 @@
-"""Whether a compiled program fits into a device."""
+"""Whether a compiled program fits into a device, and running programs so that they do."""
 
+import ctypes
+import platform
 from typing import Any
 
 import jax
 import psutil
 
+GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _USABLE = 0.85
+_KEPT_PERCENT = 40  # of the machine's memory
 
 
 def bytes_needed(program: jax.stages.Compiled) -> int:
@@ -22,7 +26,12 @@ def bytes_to_spare(busy_devices: int) -> int:
 
 def in_turn(result: Any) -> Any:
     """On a CPU, wait for a program's result. Queued programs would overlap there, each with its own memory."""
-    return jax.block_until_ready(result) if jax.default_backend() == "cpu" else result
+    if jax.default_backend() == "cpu":
+        jax.block_until_ready(result)
+        # The next program may not fit into the gap that this one leaves, and would then take as much again.
+        if GLIBC and psutil.Process().memory_percent() > _KEPT_PERCENT:
+            GLIBC.malloc_trim(0)
+    return result
 
 
 def shortage(work: str, needed: int, limit: int) -> str:

@@ -1,12 +1,11 @@
 """Settings of the whole process, which commands make at their start and the library leaves alone."""
 
-import ctypes
 import os
-import platform
 
 import jax
 
 from jaxflow.files import cache_folder
+from jaxflow.ops.memory import GLIBC
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 
@@ -18,8 +17,8 @@ def tune_process() -> None:
     if jax.config.values["jax_num_cpu_devices"] > 1 or "platform_device_count" in os.environ.get("XLA_FLAGS", ""):
         # With no more threads than CPU devices, a host callback waits for ever for the copy of its input.
         os.environ.setdefault("PJRT_NPROC", str(max(16, 2 * (os.cpu_count() or 1))))
-    if platform.libc_ver()[0] == "glibc":
+    if GLIBC:
         # XLA frees a step's buffers at its end. By default glibc then returns them to the kernel, and a
         # CPU spends much of the next step on page faults.
         for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            ctypes.CDLL(None).mallopt(option, value)
+            GLIBC.mallopt(option, value)

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,9 +21,9 @@ def reading(path: Path, remedy: str) -> Iterator[None]:
     """Around reading a stored file, which a copy may have cut short or an editor changed."""
     try:
         yield
-    except InputError:
+    except (InputError, FileNotFoundError, PermissionError):
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # zip, zlib, NumPy and JSON each have types of their own
         raise InputError(f"{path} is damaged, or is not a record of jaxflow's. {remedy}") from error
 
 

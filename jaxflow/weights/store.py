@@ -77,7 +77,7 @@ def _obtain(name: str, weight_set: WeightSet) -> Tensors:
 
 def _download(weight_set: WeightSet, path: Path) -> None:
     url = weight_set.url.format(file=path.name)
-    downloader = pooch.HTTPDownloader(progressbar=len(weight_set.files) == 1)
+    downloader = pooch.HTTPDownloader(progressbar=len(weight_set.files) == 1, chunk_size=2**18)
     with replacing(path) as draft:
         downloader(url, str(draft), None)
         if weight_set.access == "zip":

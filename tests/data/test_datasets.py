@@ -1,4 +1,5 @@
 import itertools
+import pathlib
 
 import cv2
 import numpy as np
@@ -99,6 +100,14 @@ def test_a_video_reads_the_same_in_any_order(tmp_path):
     dataset = open_dataset(f"video:{tmp_path / 'clip.avi'}")
     for order in (range(59), np.random.default_rng(0).permutation(59).tolist()):
         assert levels(prefetch(dataset.__getitem__, order)) == [[index, index + 1] for index in order]
+
+
+def test_a_video_whose_frame_rate_varies_reads_the_same_in_any_order():
+    # H.264, 90 flat frames that grow brighter, at 30, then 10, then 60 frames a second.
+    dataset = open_dataset(f"video:{pathlib.Path(__file__).with_name('varying_rate.mp4')}")
+    in_order, order = levels(dataset), np.random.default_rng(0).permutation(89).tolist()
+    assert all(first < second for first, second in in_order)
+    assert levels(map(dataset.__getitem__, order)) == [in_order[index] for index in order]
 
 
 def test_a_cut_video_is_refused_at_once(tmp_path):

@@ -37,7 +37,7 @@ class TestEveryNetwork:
 
     def test_any_size_gives_flow_of_that_size(self, name):
         network = jaxflow.networks.build_network(name, **({"iterations": 1} if name in RECURRENT else {}))
-        for size in ((1, 1), (65, 97), (120, 120), (480, 854)):
+        for size in ((1, 1), (65, 97), (120, 120), (480, 854), (720, 1280)):
             frames = jax.ShapeDtypeStruct((network.frame_count, *size, 3), jnp.float32)
             assert jax.eval_shape(jaxflow.Pipeline.__call__, jaxflow.Pipeline(network), frames).shape == (*size, 2)
 
