@@ -18,6 +18,21 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture(autouse=True, scope="module")
+def quick_compilation(request):
+    """Compiling takes most of the time, and half as long without LLVM's optimiser."""
+    quick = not request.node.get_closest_marker("optimised")
+    jax.config.update("jax_disable_most_optimizations", quick)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)  # for the processes that tests start
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs():
+    from jaxflow.ops.memory import make_room_for_programs  # after the import hook
+
+    make_room_for_programs()
+
+
 @pytest.fixture(scope="session")
 def samples():
     """The folder with real data and published weights, which may not be part of this repository."""

@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 from tabulate import tabulate
 
 from jaxflow.cli import assemble
+from jaxflow.cli.config import is_outside
 from jaxflow.defenses import Pipeline
 from jaxflow.errors import InputError, check_choice
 from jaxflow.evaluation import evaluate
@@ -79,7 +80,7 @@ def _check(config: ConfigDict) -> None:
         raise InputError(f"{config.eval_data} has no ground truth. Give kitti2015:DIR with its flow_occ folder.")
     measured = evaluation.mean("quality_epe", "none", NO_PATCH)
     rows = [[f"measured on {count} pairs of {config.eval_data}", f"{measured:.3f}"]]
-    entry = identify(config.weights or default_weights(config.network))
+    entry = None if is_outside(config.network) else identify(config.weights or default_weights(config.network))
     if entry and entry.published:
         rows.append([f"published for all 200 of KITTI 2015 ({entry.published.source})", f"{entry.published.epe:.2f}"])
     else:

@@ -23,7 +23,7 @@ from jaxflow.errors import InputError
 from jaxflow.evaluation.metrics import attacked_error, quality, robustness
 from jaxflow.evaluation.views import View, make_view
 from jaxflow.ops.batching import over_axis
-from jaxflow.ops.memory import in_turn
+from jaxflow.ops.memory import in_turn, make_room_for_programs
 
 NO_PATCH = "none"
 _CPU_BATCH, _ACCELERATOR_BATCH = 1, 4
@@ -98,7 +98,8 @@ def score_examples(
     devices, checked_sizes = jax.local_devices(), set()
     batch = min(batch_size or (_CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH), len(patches) + 1)
     replicas = [jax.device_put([*pipelines.values()], device) for device in devices]
-    patch_replicas = [jax.device_put([*patches.values()], device) for device in devices]
+    on_host = jax.device_get([*patches.values()])
+    make_room_for_programs()
 
     def score(numbered: tuple[int, Example]) -> Evaluation:
         index, example = numbered
@@ -111,7 +112,7 @@ def score_examples(
                     pipeline.check_memory(size, batch)
                 checked_sizes.add(size)
             key = pose_key(seed, example.name)
-            posed = (placement.place(key, patch, size) for patch in patch_replicas[turn])
+            posed = (placement.place(key, patch, size) for patch in on_host)
             overlays = {NO_PATCH: jnp.zeros((*size, 4)), **dict(zip(patches, posed, strict=True))}
             here = dict(zip(pipelines, replicas[turn], strict=True))
             return _score_example(here, overlays, example, placement.physical, key, batch, with_views=index == 0)

@@ -1,13 +1,16 @@
 """Whether a compiled program fits into a device, and running programs so that they do."""
 
 import ctypes
+import gc
 import platform
+from pathlib import Path
 from typing import Any
 
 import jax
 import psutil
 
 GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_MAPPING_LIMIT = Path("/proc/sys/vm/max_map_count")
 _USABLE = 0.85
 _KEPT_PERCENT = 40  # of the machine's memory
 
@@ -32,6 +35,17 @@ def in_turn(result: Any) -> Any:
         if GLIBC and psutil.Process().memory_percent() > _KEPT_PERCENT:
             GLIBC.malloc_trim(0)
     return result
+
+
+def make_room_for_programs() -> None:
+    """Forget compiled programs if there are many. On a CPU one can take thousands of the mappings that Linux
+    allows a process, and the compiler crashes when they run out."""
+    if (
+        _MAPPING_LIMIT.exists()
+        and Path("/proc/self/maps").read_bytes().count(b"\n") > int(_MAPPING_LIMIT.read_text()) / 2
+    ):
+        jax.clear_caches()
+        gc.collect()
 
 
 def shortage(work: str, needed: int, limit: int) -> str:

@@ -71,6 +71,7 @@ class Trainer:
         seed_count: int,
         population: int | None = None,
     ) -> None:
+        memory.make_room_for_programs()
         first = dataset.frames(0)
         attack.check(size_of(first))
         self.shape, self.dataset = first.shape, dataclasses.replace(dataset, size=size_of(first))

@@ -53,16 +53,6 @@ def test_attack_then_evaluate_in_one_folder(tmp_path, capsys):
     assert (workdir / "patch.png").read_bytes() == before
 
 
-def test_the_demos_vanilla_patch_is_three_times_as_strong_as_a_random_one(tmp_path):
-    assert main(["demo", f"--workdir={tmp_path}", "--config.defense=none"]) == 0
-    moved = {
-        patch: np.mean([float(row["robustness_epe"]) for row in results(tmp_path) if row["patch"] == patch])
-        for patch in ("vanilla", "random")
-    }
-    assert moved["vanilla"] >= 3 * moved["random"]
-    assert (tmp_path / "report.html").read_text().count("data:image/png") == 4
-
-
 def test_a_three_frame_network_is_attacked_and_scored(tmp_path):
     write_checkpoint(tmp_path / "b2f.safetensors", synthetic_checkpoint("back2future"))
     fields = {"network": "back2future", "weights": tmp_path / "b2f.safetensors", "steps": 1}
@@ -101,13 +91,6 @@ def test_weights_lists_describes_and_converts(tmp_path, capsys):
     convert = ["weights", "convert", str(CONTAINERS / "bare-zip.pth"), str(tmp_path / "out.safetensors")]
     assert (main(convert), main(convert)) == (0, 1)
     assert "exists already" in capsys.readouterr().err
-
-
-def test_weights_check_prints_the_measured_error_beside_the_published_one(samples, tmp_path, capsys):
-    fields = {"network": "raft_small", "weights": samples / "weights/raft/raft-small.pth", "size": "none"}
-    assert jaxflow("weights", tmp_path, "check", eval_data=f"kitti2015:{samples}/data/kitti2015", **fields) == 0
-    printed = capsys.readouterr().out
-    assert "4.778" in printed and "7.66" in printed
 
 
 def test_an_attack_goes_on_from_a_patch_towards_a_flow_file(tmp_path):

@@ -28,9 +28,10 @@ from tests.weights.test_checkpoint import CONTAINERS, zipped
 
 # Networks whose answer can be worked out by hand.
 OWN = """
-import jax.numpy as jnp
+import jax, jax.numpy as jnp
 
 def levels(frames): return 255 * jnp.stack([frames[0, ..., 0], frames[1, ..., 2]], -1)
+def weighted(): return jax.tree_util.Partial(lambda weight, frames: weight * levels(frames), jnp.ones(()))
 def still(frames): return 0 * frames[0, ..., :2]
 def fast(frames): return still(frames) - 600
 def spreading(frames): return still(frames) + 9 * frames.mean()
@@ -150,7 +151,7 @@ def test_each_size_is_scored_as_it_is_and_compiled_once(own, tmp_path):
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     data = write_kitti(tmp_path, [(9, 12), (10, 14), (9, 12), (10, 14), (9, 12)])
-    assert jaxflow("evaluate", tmp_path, eval_data=data, defense="none,lgs", **own("levels")) == 0
+    assert jaxflow("evaluate", tmp_path, eval_data=data, defense="none,lgs", **own("weighted")) == 0
     jax.monitoring.unregister_event_duration_listener(listen)
     assert len(compiled) == 2
     assert column(tmp_path, "quality_epe") == pytest.approx([11, 31, 51, 71, 91] * 2)

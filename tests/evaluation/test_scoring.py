@@ -12,8 +12,11 @@ from jaxflow.data import GroundTruth, open_dataset
 from jaxflow.defenses import lgs
 from jaxflow.evaluation import evaluate
 from jaxflow.evaluation.metrics import attacked_error, quality
+from tests.cli.test_commands import jaxflow
 from tests.reference import PARITY
 from tests.runs.test_training import global_flow
+
+pytestmark = pytest.mark.optimised
 
 
 def test_quality_counts_valid_pixels_and_kittis_outliers():
@@ -83,3 +86,10 @@ def test_evaluate_reproduces_the_papers_code_on_kitti(network, defended, samples
     for key, row in wanted.items():
         for column in ("quality_epe", "outlier_percent", "robustness_epe"):
             assert float(results[key][column]) == pytest.approx(float(row[column]), rel=0.01, abs=0.01), (key, column)
+
+
+def test_weights_check_prints_the_measured_error_beside_the_published_one(samples, tmp_path, capsys):
+    fields = {"network": "raft_small", "weights": samples / "weights/raft/raft-small.pth", "size": "none"}
+    assert jaxflow("weights", tmp_path, "check", eval_data=f"kitti2015:{samples}/data/kitti2015", **fields) == 0
+    printed = capsys.readouterr().out
+    assert "4.778" in printed and "7.66" in printed

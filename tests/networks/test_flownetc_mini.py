@@ -1,11 +1,16 @@
 """The shipped weights, on data that they were not trained on."""
 
 import numpy as np
+import pytest
 
 import jaxflow
+from jaxflow.cli.main import main
 from jaxflow.data import open_dataset
 from jaxflow.evaluation import evaluate
 from jaxflow.weights.store import converted_path
+from tests.cli.test_commands import results
+
+pytestmark = pytest.mark.optimised
 
 
 def mean_errors(*descriptions):
@@ -33,3 +38,13 @@ def test_it_beats_zero_flow_on_sintel_and_middlebury(samples):
 
 def test_its_weights_are_small_enough_to_ship():
     assert converted_path("flownetc-mini").stat().st_size <= 4_000_000
+
+
+def test_the_demos_vanilla_patch_is_three_times_as_strong_as_a_random_one(tmp_path):
+    assert main(["demo", f"--workdir={tmp_path}", "--config.defense=none"]) == 0
+    moved = {
+        patch: np.mean([float(row["robustness_epe"]) for row in results(tmp_path) if row["patch"] == patch])
+        for patch in ("vanilla", "random")
+    }
+    assert moved["vanilla"] >= 3 * moved["random"]
+    assert (tmp_path / "report.html").read_text().count("data:image/png") == 4

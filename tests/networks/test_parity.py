@@ -3,6 +3,8 @@ import pytest
 import jaxflow
 from tests.reference import expected, flow_and_gradient, relative_error, synthetic_checkpoint, unit_range
 
+pytestmark = pytest.mark.optimised
+
 # name: (the convention of its parity file, the limit for the flow)
 CASES = {
     "back2future": ("trained", 3e-4),
