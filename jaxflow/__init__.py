@@ -8,12 +8,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxflow import attack, data, defenses, evaluation, runs
+    from jaxflow import attack, data, defenses, evaluation, networks, runs
     from jaxflow.defenses import Pipeline
     from jaxflow.errors import InputError
     from jaxflow.networks import load_network
 
-__all__ = ["InputError", "Pipeline", "attack", "data", "defenses", "evaluation", "load_network", "runs"]
+__all__ = ["InputError", "Pipeline", "attack", "data", "defenses", "evaluation", "load_network", "networks", "runs"]
 
 _HOMES = {"InputError": "errors", "Pipeline": "defenses", "load_network": "networks"}
 
