@@ -62,11 +62,11 @@ class Pipeline:
         if not self.has_features:
             raise InputError("The distance features is for RAFT, RAFT-small and GMA. Choose cosine, epe or mse.")
 
-    def check_memory(self, size: Size, at_once: int = 1) -> None:
+    def check_memory(self, size: Size, at_once: int = 1, device: Any = None) -> None:
         """Refuse frames whose flows would not fit. On a CPU the system would kill the process without a word."""
         if jax.default_backend() != "cpu":
             return
-        (h, w), frames = size, jnp.zeros((self.frame_count, *size, 3))
+        (h, w), frames = size, jnp.zeros((self.frame_count, *size, 3), device=device)
         padded = Pipeline(self.network, pad_first=self.pad_first)._network_input(frames, None, None)
         # The same program as a call runs, so it is compiled only once.
         program = _estimate.lower(self.network, padded, self._margins(size))

@@ -109,12 +109,14 @@ def score_examples(
                 for patch in patches.values():
                     placement.check(patch, size)
                 for pipeline in replicas[turn]:
-                    pipeline.check_memory(size, batch)
+                    pipeline.check_memory(size, batch, devices[turn])
                 checked_sizes.add(size)
             key = pose_key(seed, example.name)
             posed = (placement.place(key, patch, size) for patch in on_host)
             overlays = {NO_PATCH: jnp.zeros((*size, 4)), **dict(zip(patches, posed, strict=True))}
             here = dict(zip(pipelines, replicas[turn], strict=True))
+            # Bound to the device, or the network would compile again for a defense that holds arrays.
+            example = example._replace(frames=jax.device_put(example.frames, devices[turn]))
             return _score_example(here, overlays, example, placement.physical, key, batch, with_views=index == 0)
 
     examples = prefetch(dataset.__getitem__, range(start, len(dataset)))
