@@ -15,13 +15,15 @@ import pytest
 
 from jaxflow.attack import load_patch
 from jaxflow.cli.main import main
+from jaxflow.data import open_dataset, unit_range
+from jaxflow.data.images import write_image
 from jaxflow.runs.store import read_losses
 
 GRID = ["--config.network=flownetc_mini", "--config.optimizer=sgd", "--grid.learning_rate=1,10", "--grid.seed=0,1"]
 SMALL = [*GRID, "--config.size=64x64", "--config.patch_size=16", "--config.steps=25", "--config.defense=lgs"]
 SMALL += ["--config.train_data=procedural:0,6", "--config.eval_data=procedural:1,20", "--eval_grid.defense=lgs"]
 KITTI_SIZE = [*GRID, "--config.size=375x1242", "--config.steps=2", "--config.defense=ilp", "--eval_grid.defense=ilp"]
-KITTI_SIZE += ["--config.train_data=procedural:0,2", "--config.eval_data=procedural:1,1", "--config.radius=1"]
+KITTI_SIZE += ["--config.radius=1"]
 FOUR_DEVICES = {"JAX_NUM_CPU_DEVICES": "4"}
 
 
@@ -126,11 +128,15 @@ def test_a_run_alone_is_the_run_in_the_sweep(uninterrupted, tmp_path):
 
 
 def test_one_device_four_devices_and_two_hosts_agree_with_ilp_at_kitti_size(start, tmp_path):
+    # From files, since scenes of this size are slow to generate without the compiler's optimiser.
+    for number, frame in enumerate(open_dataset("procedural:0").frames(0)):
+        write_image(tmp_path / f"frames/{number}.png", unit_range(frame[None])[0])
+    options = [*KITTI_SIZE, *(f"--config.{use}_data=frames:{tmp_path}/frames" for use in ("train", "eval"))]
     with socket.create_server(("127.0.0.1", 0)) as free:
         coordinator = f"--coordinator=127.0.0.1:{free.getsockname()[1]}"
-    hosts = [start(tmp_path / "hosts", *KITTI_SIZE, coordinator, f"--share={index}/2") for index in range(2)]
+    hosts = [start(tmp_path / "hosts", *options, coordinator, f"--share={index}/2") for index in range(2)]
     assert "Wrote" in "".join(map(finish, hosts))
-    for process in [start(tmp_path / "one", *KITTI_SIZE), start(tmp_path / "four", *KITTI_SIZE, **FOUR_DEVICES)]:
+    for process in [start(tmp_path / "one", *options), start(tmp_path / "four", *options, **FOUR_DEVICES)]:
         finish(process)
 
     for name, devices in (("four", 4), ("hosts", 2)):
