@@ -67,9 +67,8 @@ class _Reader:
         back = 1
         while self.seekable and back <= number:
             self.capture.set(cv2.CAP_PROP_POS_MSEC, self.times[number - back])
-            landed = (
-                np.flatnonzero(self.times == self.capture.get(cv2.CAP_PROP_POS_MSEC)) if self.capture.grab() else []
-            )
+            time = self.capture.get(cv2.CAP_PROP_POS_MSEC) if self.capture.grab() else np.nan
+            landed = np.flatnonzero(self.times == time)
             if len(landed) and landed[0] < number:
                 self.position = int(landed[0]) + 1
                 return
