@@ -112,12 +112,13 @@ def _view(layers: Layer, texture: Array, size: Size, time: int) -> tuple[Array, 
     unstrain = _invert(jnp.eye(2)[None] + time * layers.strain)
     centre = layers.centre + time * layers.shift
 
-    # Find each pixel's top layer first, so that the texture is read once a pixel, not once a layer.
-    top = jnp.zeros(len(pixels), jnp.int32)
-    for index in range(1, len(centre)):
+    def cover(index: int | Array, top: Array) -> Array:
         offset = _apply(unstrain[index][None], pixels - centre[index][None])
-        top = jnp.where(_inside(_apply(layers.to_shape[index][None], offset), layers.outline[index]), index, top)
+        return jnp.where(_inside(_apply(layers.to_shape[index][None], offset), layers.outline[index]), index, top)
 
+    # Find each pixel's top layer first, so that the texture is read once a pixel, not once a layer.
+    # In a true loop: XLA would repeat an unrolled one within every operation that reads its result.
+    top = jax.lax.fori_loop(1, len(centre), cover, jnp.zeros(len(pixels), jnp.int32))
     seen = jax.tree.map(lambda values: values[top], layers)
     offset = _apply(unstrain[top], pixels - centre[top])
     channels = sample(texture, seen.texture_origin + _apply(seen.to_texture, offset), "wrap")
