@@ -74,9 +74,7 @@ def _dense(x: Array, kernel: Array, margins: Margins) -> Array:
     """Without stride, dilation or groups."""
     (_, kw, inputs, outputs), pixels = kernel.shape, x.shape[-3] * x.shape[-2]
     if jax.default_backend() == "cpu":
-        if pixels <= min(_SMALL_MAP, inputs, outputs):
-            return _as_product(x, kernel, margins)
-        return _on_cpu(x, kernel, margins) if pixels > _SMALL_MAP else _plain(x, kernel, margins)
+        return (_as_product if pixels <= min(_SMALL_MAP, inputs, outputs) else _on_cpu)(x, kernel, margins)
     if kw >= _WIDE_WINDOW and pixels >= _LARGE_MAP and outputs < _FULL_WIDTH:
         return _folded(x, kernel, margins, 8 if outputs <= 2 else min(_FULL_WIDTH // outputs, 4))
     spare = [(0, -inputs % _CHANNEL_MULTIPLE)]
@@ -87,7 +85,10 @@ def _dense(x: Array, kernel: Array, margins: Margins) -> Array:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _on_cpu(x: Array, kernel: Array, margins: Margins) -> Array:
-    """The image's gradient is a convolution of its own, for which another formulation may be the quickest."""
+    """The image's gradient is a convolution of its own, for which another formulation may be the quickest.
+
+    Even a plain one gains: within a loop, jax 0.11 runs its own transpose without the library's kernel.
+    """
     if kernel.shape[1] >= _WIDE_WINDOW and kernel.shape[-1] <= 2:  # too few outputs to fill a vector register
         return _folded(x, kernel, margins, 8)
     if pays_off(x.shape[-3] * x.shape[-2], kernel):

@@ -82,6 +82,14 @@ def test_the_formulations_for_large_maps_equal_it_too(backend, size, kernel, str
     assert spy.called
 
 
+def test_within_a_loop_the_gradient_is_left_to_the_librarys_kernel():
+    def twice(x, kernel):
+        return jax.lax.scan(lambda x, _: (conv(x, kernel), None), x, length=2)[0].sum()
+
+    program = jax.jit(jax.grad(twice)).lower(normal(0, 1, 17, 22, 32), normal(1, 1, 5, 32, 32)).compile()
+    assert "wrapped_convolution" not in program.as_text()
+
+
 def test_transposed_convolution_equals_the_dilated_one():
     assert_same_with_gradients(
         conv_transpose,
