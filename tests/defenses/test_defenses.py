@@ -8,6 +8,7 @@ import pytest
 import jaxflow
 from jaxflow import InputError
 from jaxflow.defenses import ilp, ilp_mask, lgs
+from jaxflow.defenses.telea import telea
 from tests.reference import expected, relative_error, unit_range
 
 CASES = expected("defenses")
@@ -92,3 +93,10 @@ def test_pad_first_pads_before_it_pastes():
     pasted = network.pad(frames).at[:, 2:10, :8].set(1)
     flow = jaxflow.Pipeline(network, lgs, pad_first=True)(frames, overlay)
     np.testing.assert_allclose(flow, network(jax.vmap(lgs)(pasted))[2:-2], atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(1, 9, 3), (9, 1, 3)])
+def test_telea_fills_a_single_row_or_column_from_its_own_pixels(shape):
+    mask = (jnp.arange(9) % 3 == 0).reshape(shape[:2])
+    filled = telea(jnp.where(mask[..., None], 255, jnp.full(shape, 100, jnp.uint8)), mask, radius=5)
+    np.testing.assert_allclose(filled, 100, atol=3)
