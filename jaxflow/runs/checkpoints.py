@@ -26,7 +26,7 @@ def save_state(folder: Path, step: int, state: State) -> None:
     """The checkpoint before it goes only once this one is whole."""
 
     def save() -> None:
-        with _manager(folder) as manager:
+        with _manager(folder, tidy=True) as manager:
             manager.save(step, args=_Arrays(state))
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -39,12 +39,14 @@ def restore_state(folder: Path, step: int) -> State:
         return manager.restore(step, args=_Arrays({}))
 
 
-def _manager(folder: Path) -> ocp.CheckpointManager:
+def _manager(folder: Path, tidy: bool = False) -> ocp.CheckpointManager:
+    """`tidy` removes unfinished checkpoints in a thread that only `save` waits for. Left to run, it could take
+    the next checkpoint while that is written."""
     host = jax.process_index()
     options = ocp.CheckpointManagerOptions(
         max_to_keep=1,
         create=False,
-        cleanup_tmp_directories=True,
+        cleanup_tmp_directories=tidy,
         enable_async_checkpointing=False,
         multiprocessing_options=ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host}),
     )
