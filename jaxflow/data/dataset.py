@@ -38,7 +38,7 @@ class Dataset:
     read: Callable[[int, Size | None, bool], Example]
     size: Size | None = None  # frames are stretched to this; None keeps each example's own
     fingerprint: str = ""  # tells other data apart, wherever the files lie
-    specimens: Sequence[int] = (0,)  # an example of each size, and every one that looks damaged
+    outline: Callable[[int], Hashable] = lambda _: None  # cheap, and alike for the sound examples of one size
 
     def __len__(self) -> int:
         return len(self.names)
@@ -52,18 +52,26 @@ class Dataset:
 
     @functools.cached_property
     def sizes(self) -> list[Size]:
-        """Of the frames, in their order. Reading the specimens also refuses a file that is cut short or misfits."""
-        return list(dict.fromkeys(prefetch(lambda index: size_of(self[index].frames), self.specimens)))
+        """Of the frames, in their order. Reading an example of each outline also refuses a cut or misfit file."""
+        specimens = sorted({self.outline(index): index for index in reversed(range(len(self)))}.values())
+        return list(dict.fromkeys(prefetch(lambda index: size_of(self[index].frames), specimens)))
 
     def first(self, count: int) -> "Dataset":
-        specimens = [index for index in self.specimens if index < count]
-        return Dataset(self.names[:count], self.read, self.size, f"{self.fingerprint}, first {count}", specimens)
+        return self._part(range(len(self))[:count], f"first {count}")
 
     def sample(self, count: int) -> "Dataset":
         """Up to `count` examples, evenly spread."""
         places = np.unique(np.linspace(0, len(self) - 1, count).round().astype(int)).tolist()
-        names, fingerprint = [self.names[place] for place in places], f"{self.fingerprint}, {count} spread"
-        return Dataset(names, lambda index, *how: self.read(places[index], *how), self.size, fingerprint)
+        return self._part(places, f"{count} spread")
+
+    def _part(self, places: Sequence[int], description: str) -> "Dataset":
+        return Dataset(
+            [self.names[place] for place in places],
+            lambda index, *how: self.read(places[index], *how),
+            self.size,
+            f"{self.fingerprint}, {description}",
+            lambda index: self.outline(places[index]),
+        )
 
 
 class Files(NamedTuple):
@@ -78,15 +86,19 @@ def from_files(
     examples: Sequence[Files], size: Size | None = None, read_truth: Callable[[Path], GroundTruth] = read_flow
 ) -> Dataset:
     """Files are paired by name, so a missing one costs its own example and shifts no other."""
-    whole = [files for files in examples if all(path.exists() for path in files.frames)]
+    exists, outline_of = functools.cache(Path.exists), functools.cache(outline)  # examples share their frames
+    whole = [files for files in examples if all(map(exists, files.frames))]
     if len(whole) < len(examples):
-        missing = next(path for files in examples for path in files.frames if not path.exists())
+        missing = next(path for files in examples for path in files.frames if not exists(path))
         if not whole:
             raise InputError(f"No example has all its {len(examples[0].frames)} frames: {missing} is missing.")
         _log.warning("Left out %d examples that lack a frame, such as %s.", len(examples) - len(whole), missing)
-    unlabelled = [files.flow for files in whole if files.flow and not files.flow.exists()]
+    unlabelled = [files.flow for files in whole if files.flow and not exists(files.flow)]
     if unlabelled:
         _log.warning("%d examples lack their ground truth, such as %s.", len(unlabelled), unlabelled[0])
+
+    def present(files: Files) -> list[Path]:
+        return [path for path in (*files.frames, files.flow) if path and exists(path)]
 
     def read(index: int, size: Size | None, labelled: bool) -> Example:
         return _read(whole[index] if labelled else whole[index]._replace(flow=None), size, read_truth)
@@ -95,12 +107,8 @@ def from_files(
     [(name, count)] = collections.Counter(names).most_common(1)
     if count > 1:
         raise InputError(f"{count} frames are called {name}, so their results would be mixed up. Rename them.")
-    paths = dict.fromkeys(path for files in whole for path in (*files.frames, files.flow) if path)
-    outlines: dict[Path | None, Hashable] = {path: outline(path) for path in paths if path.exists()}
-    kinds = {tuple(map(outlines.get, (*f.frames, f.flow))): index for index, f in reversed(list(enumerate(whole)))}
-    return Dataset(
-        names, read, size, fingerprint(names, [path for path in paths if path in outlines]), sorted(kinds.values())
-    )
+    paths = list(dict.fromkeys(path for files in whole for path in present(files)))
+    return Dataset(names, read, size, fingerprint(names, paths), lambda i: tuple(map(outline_of, present(whole[i]))))
 
 
 def fingerprint(names: Sequence[str], paths: Sequence[Path]) -> str:
