@@ -9,7 +9,20 @@ import pytest
 jaxtyping.install_import_hook("jaxflow", "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
-jax.config.update("jax_enable_compilation_cache", False)
+
+
+def configure(name, value):
+    jax.config.update(name, value)
+    os.environ[name.upper()] = str(value)  # for the processes that tests start
+
+
+@pytest.fixture(autouse=True, scope="session")
+def shared_programs(tmp_path_factory, worker_id):
+    """Many tests compile the same programs. The workers share them for one run, which starts with none."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = (folder if worker_id == "master" else folder.parent) / "programs"
+    configure("jax_compilation_cache_dir", str(folder))
+    configure("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.fixture(autouse=True)
@@ -21,9 +34,7 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True, scope="module")
 def quick_compilation(request):
     """Compiling takes most of the time, and half as long without LLVM's optimiser."""
-    quick = not request.node.get_closest_marker("optimised")
-    jax.config.update("jax_disable_most_optimizations", quick)
-    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)  # for the processes that tests start
+    configure("jax_disable_most_optimizations", not request.node.get_closest_marker("optimised"))
 
 
 @pytest.fixture(autouse=True)

@@ -28,16 +28,14 @@ FOUR_DEVICES = {"JAX_NUM_CPU_DEVICES": "4"}
 
 
 @pytest.fixture(scope="module")
-def start(tmp_path_factory):
-    """Starts a sweep. The processes share their compiled programs, and none outlives the tests."""
-    cache, started = tmp_path_factory.mktemp("cache"), []
+def start():
+    """Starts a sweep. No process outlives the tests."""
+    started = []
 
     def start(workdir, *options, before="", **environment):
         script = f"import resource\n{before}\nfrom jaxflow.cli.main import run\nrun()"
         command = [sys.executable, "-c", script, "sweep", f"--workdir={workdir}", "--checkpoint_seconds=0", *options]
-        environment = (
-            os.environ | {"JAXFLOW_CACHE": str(cache), "JAX_PLATFORMS": "cpu", "TQDM_DISABLE": "1"} | environment
-        )
+        environment = os.environ | {"JAX_PLATFORMS": "cpu", "TQDM_DISABLE": "1"} | environment
         started.append(subprocess.Popen(command, env=environment, stdout=-1, stderr=subprocess.STDOUT, text=True))
         return started[-1]
 
