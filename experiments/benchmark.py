@@ -9,6 +9,7 @@ Weights are random, which changes no timing. ILP's time follows the share of the
 --data=kitti_raw:DIR for figures that hold on KITTI.
 """
 
+import functools
 import itertools
 import math
 import multiprocessing
@@ -76,22 +77,22 @@ def time_jaxflow(name: str, defense_name: str) -> list[list[str]]:
     tune_process()
     jax.config.update("jax_enable_compilation_cache", False)
     defense, attack = DEFENSES.get(defense_name), Attack(PATCH_SIZE.value, penalty_order=PENALTY_ORDERS[defense_name])
-    trained, scored = (
-        Pipeline(load_network(name, random_weights(name), precision=precision), defense)
-        for precision in (PRECISION.value, "float32")
-    )
+    networks = {
+        dtype: load_network(name, random_weights(name), precision=dtype) for dtype in {PRECISION.value, "float32"}
+    }
+    trained, scored = Pipeline(networks[PRECISION.value], defense), Pipeline(networks["float32"], defense)
     height, width = map(int, SIZE.value)
     dataset = open_dataset(DATA.value, size=(height, width), frame_count=trained.frame_count)
     rows, warm = [], set()
     for population in map(int, POPULATIONS.value):
-        start = time.perf_counter()
-        trainer = Trainer([trained], dataset, attack, [Setting()] * population, steps=1, seed_count=1)
+        trainer_for = functools.partial(Trainer, [trained], dataset, attack, [Setting()] * population, seed_count=1)
+        start, steps = time.perf_counter(), math.ceil(PATCH_STEPS.value / population)
+        first = trainer_for(steps=1)
         compiling = time.perf_counter() - start
-        trainer.steps = int(trainer.layout not in warm)  # a program's first step also takes memory from the system
-        list(trainer.train([0]))
-        warm.add(trainer.layout)
-        trainer.steps = math.ceil(PATCH_STEPS.value / population)
-        training = seconds(list, trainer.train([0])) / (trainer.steps * population)
+        if first.layout not in warm:  # a program's first step also takes memory from the system
+            list(first.train([0]))
+            warm.add(first.layout)
+        training = seconds(list, trainer_for(steps=steps).train([0])) / (steps * population)
         scoring = "-"
         if PAIRS.value:
             patches = {str(seed): random_patch(PATCH_SIZE.value, seed) for seed in range(population)}
