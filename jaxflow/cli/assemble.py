@@ -37,7 +37,7 @@ def network_from(config: ConfigDict, *, training: bool = False) -> Any:
     if is_outside(config.network):
         if given := [name for name in ("weights", "iterations", "full_gradient") if config[name]]:
             raise InputError(f"{given[0]} is for the built-in networks. Set it within {config.network}.")
-        return _outside_network(config.network).function
+        return _outside_network(config.network, config.size).function
     settings = {"convention": config.convention, "iterations": config.iterations}
     if training:
         settings |= {"precision": config.precision != "float32" and config.precision}
@@ -45,11 +45,12 @@ def network_from(config: ConfigDict, *, training: bool = False) -> Any:
     return _network(config.network, config.weights or None, **{k: v for k, v in settings.items() if v})
 
 
-def pipeline_from(config: ConfigDict, network: FlowFunction) -> Pipeline:
-    [name] = config.defense
+def pipeline_from(config: ConfigDict, network: FlowFunction | None = None) -> Pipeline:
+    """By default around the network as it is scored."""
+    [name], network = config.defense, network_from(config) if network is None else network
     how = {"pad_first": config.pad_first, "straight_through": config.straight_through}
     if is_outside(name):
-        return Pipeline(network, _outside_defense(name).function, **how)
+        return Pipeline(network, _outside_defense(name, config.size).function, **how)
     values = {field: config[field] for field in fields.DEFENSE_PARAMETERS[name]}
     levels = {field: value for field, value in values.items() if isinstance(value, float)}
     fixed = {field: value for field, value in values.items() if field not in levels}
@@ -70,19 +71,22 @@ def attacked_pipelines(config: ConfigDict) -> list[Pipeline]:
 
 def weights_hashes(config: ConfigDict, *, training: bool = False) -> list[str]:
     sources = [(config.network, config.weights), *(_others(config) if training else ())]
-    return [_weights_hash(name, weights or None) for name, weights in sources]
+    return [
+        _outside_network(name, config.size).fingerprint if is_outside(name) else _weights_hash(name, weights or None)
+        for name, weights in sources
+    ]
 
 
 def outside_defense(config: ConfigDict) -> str | None:
     """The fingerprint of the defense, if it is the user's own."""
-    return _outside_defense(config.defense[0]).fingerprint if is_outside(config.defense[0]) else None
+    return _outside_defense(config.defense[0], config.size).fingerprint if is_outside(config.defense[0]) else None
 
 
 def check_outside(config: ConfigDict, dataset: Dataset) -> None:
     """Try the user's own defense and network on the first example, once."""
     for source, check in ((config.defense[0], outside.check_defense), (config.network, outside.check_network)):
         if is_outside(source) and (tried := (source, dataset.fingerprint, dataset.size)) not in _tried:
-            pipeline = pipeline_from(config, network_from(config))
+            pipeline = pipeline_from(config)
             check(source, pipeline, unit_range(dataset.frames(0)[-pipeline.frame_count :]))
             _tried.add(tried)
 
@@ -167,8 +171,6 @@ _tried: set[tuple] = set()
 
 @functools.cache
 def _weights_hash(name: str, weights: str | None) -> str:
-    if is_outside(name):
-        return _outside_network(name).fingerprint
     return values_hash(_network(name, weights, convention="trained"))
 
 

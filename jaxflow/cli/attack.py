@@ -43,7 +43,7 @@ def _write(program: Program, stored: Path, workdir: Path) -> None:
             shutil.copyfile(stored / name, draft)
     save_figure(workdir / "loss.png", loss_curve(read_losses(workdir)))
     config, patches = program.config, {"patch": load_patch(workdir / "patch.png")}
-    pipeline = assemble.pipeline_from(config, assemble.network_from(config))
+    pipeline = assemble.pipeline_from(config)
     first = assemble.dataset_from(config, "train_data", pipeline.frame_count).first(1)
     views = evaluate({config.defense[0]: pipeline}, patches, first, placement=program.attack.placement).views
     save_figure(workdir / "attack.png", panel({"patch": np.asarray(patches["patch"])}, views))

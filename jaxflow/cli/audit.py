@@ -75,8 +75,7 @@ def run(config: ConfigDict, workdir: Path) -> None:
 
 
 def _attacks(bare: ConfigDict, defended: ConfigDict) -> dict[str, ConfigDict]:
-    has_features = assemble.pipeline_from(bare, assemble.network_from(bare)).has_features
-    strong = defaults.STRONG if has_features else defaults.STRONG_WITHOUT_FEATURES
+    strong = defaults.STRONG if assemble.pipeline_from(bare).has_features else defaults.STRONG_WITHOUT_FEATURES
     return {
         "vanilla": bare,
         "aware": defended,

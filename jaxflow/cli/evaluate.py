@@ -23,9 +23,9 @@ def run(config: ConfigDict, workdir: Path) -> None:
 
 
 def _write_clips(config: ConfigDict, workdir: Path) -> None:
-    results, network = read_results(workdir), assemble.network_from(config)
+    results = read_results(workdir)
     for entry in (entry for entry in results.entries if entry.file):
-        pipeline = assemble.pipeline_from(variant(config, defense=[entry.setup["defense"]]), network)
+        pipeline = assemble.pipeline_from(variant(config, defense=[entry.setup["defense"]]))
         dataset = assemble.dataset_from(config, "eval_data", pipeline.frame_count).first(config.clip_pairs)
         patch, path = jnp.asarray(results.patches[str(entry.file)]), Path(str(entry.file))
         path = workdir / "clips" / f"{path.stem}_{file_stem(entry.setup['defense'])}.mp4"

@@ -1,6 +1,7 @@
 """A user's own defense or network, named as FILE.py:NAME or MODULE:NAME."""
 
 import contextlib
+import functools
 import hashlib
 import importlib
 import inspect
@@ -13,7 +14,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxflow.arrays import Frames
+from jaxflow.arrays import Frames, Size
+from jaxflow.data.kitti import RAW_SIZE
 from jaxflow.defenses import Pipeline, on_host
 from jaxflow.defenses.wrapping import has_parameter
 from jaxflow.errors import InputError, check_choice
@@ -27,23 +29,24 @@ class Outside(NamedTuple):
     fingerprint: str  # of its file and its arrays
 
 
-def load_defense(source: str) -> Outside:
+def load_defense(source: str, size: Size | None) -> Outside:
     """One that JAX cannot trace is taken for NumPy code."""
     function, text = _load(source)
     keys = {"key": jax.random.key(0)} if has_parameter(function, "key") else {}
     try:
-        arrays = jax.make_jaxpr(lambda image: function(image, **keys))(jnp.zeros((64, 64, 3))).consts
-    except Exception:
-        function, arrays = function if keys else on_host(function), []
+        arrays = _arrays_in(source, lambda image: function(image, **keys), size)
+    except InputError as error:
+        if keys:
+            raise
+        return Outside(on_host(_without_jax(function, str(error))), _fingerprint(text, function, []))
     return Outside(function, _fingerprint(text, function, arrays))
 
 
-def load_network(source: str, size: tuple[int, int] = (256, 256)) -> Outside:
+def load_network(source: str, size: Size | None) -> Outside:
     function, text = _load(source)
     if hasattr(function, "state_dict"):
         raise InputError(f"{source} is a PyTorch module. Return jaxflow.networks.from_torch(module) instead.")
-    with _blaming(source):
-        arrays = jax.make_jaxpr(function)(jnp.zeros((getattr(function, "frame_count", 2), *size, 3))).consts
+    arrays = _arrays_in(source, function, size, getattr(function, "frame_count", 2))
     return Outside(function, _fingerprint(text, function, arrays))
 
 
@@ -53,8 +56,8 @@ def check_defense(source: str, pipeline: Pipeline, frames: Frames) -> None:
     with _blaming(source):
         pipeline.defense(frames[0], **keys)  # without jit, so that NumPy code fails outside a callback
     defended = _checked(source, lambda image: pipeline.defense(image, **keys), frames[0], frames[0].shape)
-    if (low := float(defended.min())) < -_RANGE_SLACK or (high := float(defended.max())) > 1 + _RANGE_SLACK:
-        high = float(defended.max())
+    low, high = float(defended.min()), float(defended.max())
+    if low < -_RANGE_SLACK or high > 1 + _RANGE_SLACK:
         raise InputError(f"{source} returns values from {low:.3g} to {high:.3g}. It must take and return [0, 1].")
 
 
@@ -93,6 +96,25 @@ def _load(source: str) -> tuple[Callable, bytes]:
     if not callable(function):
         raise InputError(f"{source} takes no argument, so it must return a function, not {type(function).__name__}.")
     return function, Path(names["__file__"]).read_bytes()
+
+
+def _arrays_in(source: str, function: Callable, size: Size | None, *leading: int) -> list[Any]:
+    """Tracing finds them, wherever the function keeps them. It computes nothing, so the size costs nothing."""
+    rows, columns = size or RAW_SIZE
+    with _blaming(f"Tracing {source} at size {rows}x{columns}"):
+        return jax.make_jaxpr(function)(jax.ShapeDtypeStruct((*leading, rows, columns, 3), jnp.float32)).consts
+
+
+def _without_jax(function: Callable, why_on_host: str) -> Callable:
+    """JAX code within a host callback can wait for ever, and would lose its gradient."""
+
+    @functools.wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        if isinstance(result := function(*arguments, **keywords), jax.Array):
+            raise InputError(f"it uses JAX, so it must work under jax.jit. {why_on_host}")
+        return result
+
+    return checked
 
 
 def _fingerprint(text: bytes, function: Callable, arrays: list[Any]) -> str:

@@ -15,7 +15,7 @@ from jaxflow.cli.commands import SETUP_FIELDS
 from jaxflow.cli.plan import fields_of
 from jaxflow.defenses import Pipeline
 from jaxflow.evaluation import Evaluation
-from jaxflow.evaluation.scoring import score_examples
+from jaxflow.evaluation.scoring import check_memory, score_examples
 from jaxflow.runs.store import Store, key_of
 from jaxflow.weights.fill import values_hash
 
@@ -43,7 +43,7 @@ class Scorer:
             for patch in patches:
                 self.placement.check(patch, size)
             if math.prod(size) > _LARGE_FRAME:
-                self.pipeline().check_memory(size)
+                check_memory(self.pipeline(), size, len(patches), self.setup.eval_batch)
 
     def key(self, patches: Sequence[Patch]) -> str:
         scored = {"patches": [values_hash(patch) for patch in patches], "views": self.keep_views, "version": _VERSION}
@@ -68,7 +68,7 @@ class Scorer:
 
     def pipeline(self) -> Pipeline:
         """Not kept, so that a sweep over many networks holds few of them at a time."""
-        return assemble.pipeline_from(self.setup, assemble.network_from(self.setup))
+        return assemble.pipeline_from(self.setup)
 
 
 def score_all(store: Store, work: Sequence[tuple[Scorer, Sequence[Patch]]], label: str) -> None:

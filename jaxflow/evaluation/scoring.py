@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from tqdm import tqdm
 
-from jaxflow.arrays import Flow, Frames, Overlay, Patch, size_of
+from jaxflow.arrays import Flow, Frames, Overlay, Patch, Size, size_of
 from jaxflow.attack.physical import Physical, filmed
 from jaxflow.attack.placement import Placement
 from jaxflow.data.dataset import Dataset, Example, unit_range
@@ -96,7 +96,7 @@ def score_examples(
     if NO_PATCH in patches:
         raise InputError(f"The patch name {NO_PATCH!r} stands for the clean frames. Choose another.")
     devices, checked_sizes = jax.local_devices(), set()
-    batch = min(batch_size or (_CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH), len(patches) + 1)
+    batch = _flows_at_once(batch_size, len(patches))
     replicas = [jax.device_put([*pipelines.values()], device) for device in devices]
     on_host = jax.device_get([*patches.values()])
     make_room_for_programs()
@@ -104,13 +104,13 @@ def score_examples(
     def score(numbered: tuple[int, Example]) -> Evaluation:
         index, example = numbered
         turn = index % len(devices)
+        if (size := size_of(example.frames)) not in checked_sizes:
+            for patch in patches.values():
+                placement.check(patch, size)
+            for pipeline in replicas[turn]:
+                check_memory(pipeline, size, len(patches), batch_size, turn)
+            checked_sizes.add(size)
         with jax.default_device(devices[turn]), full_precision():
-            if (size := size_of(example.frames)) not in checked_sizes:
-                for patch in patches.values():
-                    placement.check(patch, size)
-                for pipeline in replicas[turn]:
-                    pipeline.check_memory(size, batch, devices[turn])
-                checked_sizes.add(size)
             key = pose_key(seed, example.name)
             posed = (placement.place(key, patch, size) for patch in on_host)
             overlays = {NO_PATCH: jnp.zeros((*size, 4)), **dict(zip(patches, posed, strict=True))}
@@ -123,8 +123,19 @@ def score_examples(
     return prefetch(score, enumerate(examples, start), threads=len(devices))
 
 
+def check_memory(pipeline: Pipeline, size: Size, patches: int, batch_size: int | None, turn: int = 0) -> None:
+    """Refuse frames too large to score. The program that this compiles is the one that scoring runs."""
+    device = jax.local_devices()[turn]
+    with jax.default_device(device), full_precision():
+        jax.device_put(pipeline, device).check_memory(size, _flows_at_once(batch_size, patches), device)
+
+
 def pose_key(seed: int, example: str) -> PRNGKeyArray:
     return jax.random.fold_in(jax.random.key(seed), np.uint32(zlib.crc32(os.fsencode(example))))
+
+
+def _flows_at_once(batch_size: int | None, patches: int) -> int:
+    return min(batch_size or (_CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH), patches + 1)
 
 
 def _score_example(
@@ -140,11 +151,13 @@ def _score_example(
     truth = example.truth if example.truth is not None and example.truth.valid.any() else None
     on_device = jax.device_put(truth)
     for defense, pipeline in pipelines.items():
-        beneath = pipeline(frames, key=key) if physical.moving else None
+        # A moving patch needs the clean flow first. Otherwise that goes into a batch with the others.
+        flows = {NO_PATCH: pipeline(frames, key=key)} if physical.moving and len(overlays) > 1 else {}
         motions, films = {}, {}
         for name, overlay in overlays.items():
-            motions[name], films[name] = filmed(physical, key, overlay, beneath, len(frames))
-        flows = dict(zip(overlays, _flows(pipeline, frames, [*films.values()], key, batch_size), strict=True))
+            motions[name], films[name] = filmed(physical, key, overlay, flows.get(NO_PATCH), len(frames))
+        rest = {name: film for name, film in films.items() if name not in flows}
+        flows.update(zip(rest, _flows(pipeline, frames, [*rest.values()], key, batch_size), strict=True))
         clean = (None, None) if truth is None else quality(flows[NO_PATCH], on_device)
         for name in list(overlays)[1:]:
             moved = robustness(flows[NO_PATCH], flows[name], overlays[name])

@@ -27,6 +27,9 @@ def crashing(image): raise KeyError("weights")
 def not_finite(image): return image * jnp.nan
 def looping(image): return jax.lax.while_loop(lambda x: x.max() > 2, lambda x: x / 2, image)
 def no_factory(): return 3
+def branching(image): return jnp.sqrt(image) if image.mean() < 0.9 else image
+def tiled(image): return (image.reshape(2, 40, 2, 40, 3) ** 2).reshape(image.shape)
+def one_size(frames): return toy()(frames) + jnp.zeros((80, 80, 2))
 
 def toy():
     "A network in which every pixel's flow depends on all the others."
@@ -89,6 +92,14 @@ def test_a_network_of_ones_own_is_attacked_through_a_random_defense(own, tmp_pat
     assert trained > 3 * random
 
 
+def test_code_that_takes_one_size_only_runs_at_it_with_its_own_gradient(own, tmp_path):
+    fields = {"network": f"{own}:one_size", "defense": f"{own}:tiled", "size": "80x80", "distance": "epe"}
+    for name, box in (("moving", "tanh"), ("stuck", "clip")):  # the square has no slope at black, where clip starts
+        assert jaxflow("attack", tmp_path / name, box=box, position="9x9", **fields) == 0
+    assert load_patch(tmp_path / "moving/patch.png")[..., :3].std() > 0.01
+    assert not load_patch(tmp_path / "stuck/patch.png")[..., :3].any()
+
+
 @pytest.mark.parametrize(
     ("field", "name", "message"),
     [
@@ -98,6 +109,8 @@ def test_a_network_of_ones_own_is_attacked_through_a_random_defense(own, tmp_pat
         ("defense", "crashing", "KeyError: 'weights'"),
         ("defense", "not_finite", "NaN"),
         ("defense", "looping", "The gradient of .* failed"),
+        ("defense", "branching", r"must work under jax.jit\. .*TracerBoolConversionError"),
+        ("network", "one_size", "at size 64x64 failed"),
         ("defense", "no_factory", "must return a function"),
         ("defense", "identiti", "Did you mean 'identity'"),
         ("network", "channels_first", r"must return floats \[64, 64, 2\]"),

@@ -142,7 +142,8 @@ def test_frames_of_one_name_are_refused(own, refused, tmp_path):
     assert "called frame" in refused("flow", *tmp_path.glob("*/frame.png"), **own("levels"))
 
 
-def test_each_size_is_scored_as_it_is_and_compiled_once(own, tmp_path):
+def test_each_size_is_scored_as_it_is_and_compiled_once(own, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxflow.cli.scoring._LARGE_FRAME", 0)  # so that their memory is checked beforehand too
     compiled = []
 
     def listen(event, _, fun_name="", **__):
