@@ -98,6 +98,10 @@ def read_preset(path: Path, descendants: Sequence[Path] = ()) -> Layer:
     """A Python file whose `get_config()` returns a ConfigDict or a dict. `base` names a preset that it builds on."""
     if path.resolve() in descendants:
         raise InputError(f"The preset {path} is its own base.")
+    if not path.is_file():
+        raise InputError(
+            f"The preset {path} is not a file. Those of the manual are in the repository's folder configs."
+        )
     try:
         settings = dict(runpy.run_path(str(path))["get_config"]())
         base = os.fspath(settings.pop("base", None) or "")

@@ -36,14 +36,28 @@ class _Reader:
         self.capture = cv2.VideoCapture(str(path.resolve()))
         height, width = (int(self.capture.get(side)) for side in (cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH))
         check_size(path, (max(height, 1), max(width, 1)))
-        claimed = self.capture.get(cv2.CAP_PROP_FRAME_COUNT)
         self.times = np.array([self.capture.get(cv2.CAP_PROP_POS_MSEC) for _ in iter(self.capture.grab, False)])
         self.length = self.position = len(self.times)
-        if self.length == 0 or self.length < _WHOLE * claimed:
-            raise InputError(f"{path} is not a video, or is cut short after {self.length} frames. Replace it.")
+        if self.length == 0:
+            raise InputError(f"{path} is not a video, or is cut short before its first frame. Replace it.")
+        if not self._is_whole():
+            raise InputError(
+                f"{path} is cut short after {self.length} frames, or its sound outlasts them.\n"
+                "Replace it, or save it without sound."
+            )
         self.seekable = bool((np.diff(self.times) > 0).all())
         self.recent: collections.OrderedDict[int, np.ndarray] = collections.OrderedDict()
         self.lock = threading.Lock()
+
+    def _is_whole(self) -> bool:
+        """The header may count more frames than a sound file shows."""
+        least = _WHOLE * self.capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        # A recording that skips still frames lasts as long as that many would.
+        if max(self.length, self.times[-1] / 1000 * self.capture.get(cv2.CAP_PROP_FPS) + 1) >= least:
+            return True
+        # A clip that was trimmed without encoding it again holds frames that it hides.
+        packets = cv2.VideoCapture(str(self.path.resolve()), cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])
+        return sum(iter(packets.grab, False)) >= least
 
     def frames(self, numbers: range) -> list[np.ndarray]:
         with self.lock:

@@ -110,6 +110,16 @@ def test_a_video_whose_frame_rate_varies_reads_the_same_in_any_order():
     assert levels(map(dataset.__getitem__, order)) == [in_order[index] for index in order]
 
 
+@pytest.mark.parametrize(
+    ("name", "shown"), [("trimmed.mp4", range(50, 60)), ("skipping.webm", [0, 1, 2, 10, 20, 30, 40, 50])]
+)
+def test_a_video_that_shows_fewer_frames_than_its_header_counts_is_not_taken_for_cut(name, shown):
+    # From 60 flat frames of 4 times their number: the last 10 by an edit list, and some at their own times.
+    dataset = open_dataset(f"video:{pathlib.Path(__file__).with_name(name)}")
+    found = [dataset.frames(index)[0].mean() for index in reversed(range(len(dataset)))]
+    np.testing.assert_allclose(found[::-1], 4 * np.array(shown[:-1]), atol=3)
+
+
 def test_a_cut_video_is_refused_at_once(tmp_path):
     write_video(tmp_path / "clip.avi", 200)
     content = (tmp_path / "clip.avi").read_bytes()
