@@ -66,8 +66,9 @@ def test_converted_weights_read_back(tensors):
 
 @COMPILING
 @given(st.tuples(SIDES, SIDES), st.tuples(SIDES, SIDES), st.floats(0, 180), st.floats(0, 0.5), st.integers(0, 999))
-def test_a_patch_lies_inside_the_frame_in_every_pose(shape, room, max_angle, max_zoom, seed):
-    placement, patch = Placement(max_angle=max_angle, max_zoom=max_zoom), jnp.ones((*shape, 4))
+@pytest.mark.parametrize("coarse", [False, True])
+def test_a_patch_lies_inside_the_frame_in_every_pose(coarse, shape, room, max_angle, max_zoom, seed):
+    placement, patch = Placement(max_angle=max_angle, max_zoom=max_zoom, coarse=coarse), jnp.ones((*shape, 4))
     size = max(shape) + 2 * room[0], max(shape) + 2 * room[1]
     try:
         placement.check(patch, size)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxflow import defaults
-from jaxflow.arrays import Mask, Overlay, Patch, Scalar, Size
+from jaxflow.arrays import Mask, Overlay, Patch, Scalar, Size, size_of
 from jaxflow.attack.physical import Exposure, Physical
 from jaxflow.defenses import bpda
 from jaxflow.errors import InputError
@@ -40,6 +40,7 @@ class Placement:
     max_brightness: float = 0.0
     margin: bool = False  # as Ranjan et al.: a patch's side from the top and the left, 3 px from the other edges
     physical: Physical = dataclasses.field(default_factory=Physical)  # it applies at a `position` too
+    coarse: bool = False  # as the code of Scheurer et al.
 
     def __post_init__(self) -> None:
         if not (0 <= self.max_angle <= 180 and 0 <= self.max_zoom < 1 and 0 <= self.max_brightness < 1):
@@ -67,7 +68,11 @@ class Placement:
         return (low <= high).all()
 
     def _corners(self, patch: Patch, angle: Scalar, scale: Scalar, size: Size) -> tuple[Array, Array]:
-        low, high = _corner_range(patch, angle, scale, size)
+        if self.coarse:
+            shift, sides = _resized_box(patch, scale)
+            low, high = -shift, jnp.array(size) - sides - shift
+        else:
+            low, high = _corner_range(patch, angle, scale, size)
         if not self.margin:
             return low, high
         side = jnp.round(scale * jnp.array(patch.shape[:2])).astype(int)
@@ -85,29 +90,49 @@ class Placement:
         return Pose(corner, angle, scale, light * self.max_brightness, exposure)
 
     def render(self, patch: Patch, pose: Pose, size: Size) -> Overlay:
-        """One bilinear sampling, which at angle 0 and scale 1 is an exact copy."""
+        """At angle 0 and scale 1 it is an exact copy."""
         # Only a window that holds every pose is sampled, not the frame.
         side = math.ceil((math.hypot(*patch.shape[:2]) + 2) * (1 + self.max_zoom)) + 3
         window = (min(side, size[0]), min(side, size[1]))
         middle = pose.corner + _half(patch)
         origin = jnp.clip(jnp.round(middle - side / 2).astype(int), 0, jnp.array(size) - jnp.array(window))
-        x, y = jnp.unstack((pixel_grid(window) + (origin - middle)[None, None, ::-1]) / pose.scale, axis=-1)
-        cos, sin = jnp.cos(pose.angle), jnp.sin(pose.angle)
-        points = jnp.stack([cos * x + sin * y, cos * y - sin * x], -1)
-        colour = patch[..., :3]
-        if pose.exposure is not None:
-            points = self.physical.untilt(points, _half(patch)[::-1], pose.exposure)
-            colour = self.physical.lit(colour, pose.exposure)
-        points += _half(patch)[None, None, ::-1]
-        rim = ((1, 1), (1, 1))
-        colour = bpda.clip(colour + pose.brightness)
-        rimmed = jnp.concatenate([pad(colour, rim, mode="edge"), pad(patch[..., 3:], rim)], -1)
-        posed = sample(rimmed, points + 1, "edge")
+        places = pixel_grid(window) + (origin - pose.corner)[None, None, ::-1]  # from the patch's first pixel
+        colour = patch[..., :3] if pose.exposure is None else self.physical.lit(patch[..., :3], pose.exposure)
+        patch = jnp.concatenate([bpda.clip(colour + pose.brightness), patch[..., 3:]], -1)
+        posed = (self._in_steps if self.coarse else self._at_once)(patch, pose, places)
         return jax.lax.dynamic_update_slice(jnp.zeros((*size, 4)), posed, (*origin, 0))
 
     @jax.jit(static_argnums=3)
     def place(self, key: PRNGKeyArray, patch: Patch, size: Size) -> Overlay:
         return self.render(patch, self.draw(key, jax.lax.stop_gradient(patch), size), size)
+
+    def _at_once(self, patch: Patch, pose: Pose, places: Float[Array, "h w 2"]) -> Overlay:
+        """One bilinear sampling of colour and alpha."""
+        rim = ((1, 1), (1, 1))
+        rimmed = jnp.concatenate([pad(patch[..., :3], rim, mode="edge"), pad(patch[..., 3:], rim)], -1)
+        return sample(rimmed, self._sources(patch, pose, places) + 1, "edge")
+
+    def _in_steps(self, patch: Patch, pose: Pose, places: Float[Array, "h w 2"]) -> Overlay:
+        """Turn by nearest neighbour, resize to whole pixels, and round alpha up.
+
+        That leaves a hard edge in the colours under alpha 0, which can decide what a defense flags.
+        """
+        sources = self._sources(patch, pose._replace(scale=jnp.float32(1)), pixel_grid(size_of(patch)))
+        turned = sample(patch, jnp.round(sources))
+        shift, sides = (x[None, None, ::-1] for x in _resized_box(patch, pose.scale))
+        centres = places - shift + 0.5
+        resized = sample(turned, centres * jnp.array([[patch.shape[1::-1]]]) / sides - 0.5, "edge")
+        covered = ((centres > 0) & (centres < sides)).all(-1) & (resized[..., 3] > 0)
+        return resized.at[..., 3].set(covered.astype(resized.dtype))
+
+    def _sources(self, patch: Patch, pose: Pose, places: Float[Array, "h w 2"]) -> Float[Array, "h w 2"]:
+        """The points of the patch that the pose brings to these places."""
+        half = _half(patch)[::-1]
+        x, y = jnp.unstack((places - half[None, None]) / pose.scale, axis=-1)
+        cos, sin = jnp.cos(pose.angle), jnp.sin(pose.angle)
+        points = jnp.stack([cos * x + sin * y, cos * y - sin * x], -1)
+        points = points if pose.exposure is None else self.physical.untilt(points, half, pose.exposure)
+        return points + half[None, None]
 
 
 def outside(overlay: Overlay) -> Mask:
@@ -118,6 +143,13 @@ def outside(overlay: Overlay) -> Mask:
 def _half(patch: Patch) -> Float[Array, " 2"]:
     """From the centre of the first pixel to the middle, as (row, column)."""
     return (jnp.array(patch.shape[:2]) - 1) / 2
+
+
+def _resized_box(patch: Patch, scale: Scalar) -> tuple[Int[Array, " 2"], Int[Array, " 2"]]:
+    """Of a coarse pose: how far its corner lies from the upright patch's, and its sides."""
+    own = jnp.array(patch.shape[:2])
+    sides = jnp.maximum((scale * own).astype(int), 1)
+    return own // 2 - sides // 2, sides
 
 
 def _corner_range(patch: Patch, angle: Scalar, scale: Scalar, size: Size) -> tuple[Array, Array]:

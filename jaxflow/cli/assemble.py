@@ -19,6 +19,7 @@ from jaxflow.cli.commands import COMMANDS
 from jaxflow.cli.config import GRIDS, is_outside
 from jaxflow.data import Dataset, open_dataset, read_flow, unit_range
 from jaxflow.data.dataset import frozen
+from jaxflow.data.folders import listing
 from jaxflow.defenses import Pipeline, ilp, jpeg, lgs, median
 from jaxflow.defenses.inpainting import ILP_ORDER
 from jaxflow.defenses.smoothing import LGS_ORDER
@@ -102,7 +103,8 @@ def placement_from(config: ConfigDict) -> Placement:
     margin = config.protocol == "ranjan"
     bounds = {name: config[name] or 0.0 for name in ("max_tilt", "max_lighting", "max_blur", "max_noise")}
     physical = Physical(**bounds, moving=config.moving, inked=config.inked)
-    return Placement(config.position, config.max_angle, config.max_zoom, config.max_brightness, margin, physical)
+    limits = config.max_angle, config.max_zoom, config.max_brightness
+    return Placement(config.position, *limits, margin, physical, config.coarse_pose)
 
 
 def setting_from(config: ConfigDict) -> Setting:
@@ -126,9 +128,9 @@ def attack_from(config: ConfigDict) -> Attack:
 
 
 def patch_from(config: ConfigDict, source: str) -> Patch:
-    """`source` is checkerboard, random, a file, or a work folder with a patch.png."""
+    """`source` is checkerboard, random, a file, or a work folder."""
     if path := _file("patch", source, _UNTRAINED):
-        return load_patch(path / "patch.png" if path.is_dir() else path, config.protocol)
+        return load_patch(_patch_in(path) if path.is_dir() else path, config.protocol)
     if source == "random":
         return random_patch(config.patch_size, config.seed, config.protocol)
     return checkerboard(config.patch_size, config.protocol)
@@ -157,6 +159,16 @@ def _file(what: str, source: str, names: Sequence[str]) -> Path | None:
             check_choice(what, source, names)
         raise InputError(f"The {what} {path} does not exist. Give a file, or one of {', '.join(names)}.")
     return None if source in names else path
+
+
+def _patch_in(folder: Path) -> Path:
+    """The one that `attack` trained, or the only one that another command scored."""
+    found = listing(folder, "patch.png") or listing(folder / "patches", "*.png")
+    if not found:
+        raise InputError(f"{folder} holds no patch. Give a file, or the work folder of a finished attack or sweep.")
+    if len(found) > 1:
+        raise InputError(f"{folder} holds {len(found)} patches. Choose one, such as --config.patch={found[0]}")
+    return found[0]
 
 
 def _others(config: ConfigDict) -> list[tuple[str, str]]:

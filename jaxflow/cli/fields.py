@@ -72,6 +72,7 @@ PATCH = {
     "position": Field(_PAIR, None, "Top-left corner (row,column); switches the random pose off."),
     "max_angle": Field(_AMOUNT, defaults.MAX_ANGLE, "The random pose turns by up to this many degrees."),
     "max_zoom": Field(_AMOUNT, defaults.MAX_ZOOM, "The random pose scales by 1 ± this."),
+    "coarse_pose": Field(SWITCH, False, "Turn by nearest neighbour and round the mask up, as the paper's code does."),
     "max_brightness": Field(_AMOUNT, 0.0, "The random pose adds up to ± this to the patch's colours."),
     "max_tilt": Field(_AMOUNT, None, "Physical: the patch turns away from the camera by up to this many degrees."),
     "max_lighting": Field(_AMOUNT, None, "Physical: it loses up to this share of its light, with a cast and glare."),

@@ -46,7 +46,11 @@ def load_network(source: str, size: Size | None) -> Outside:
     function, text = _load(source)
     if hasattr(function, "state_dict"):
         raise InputError(f"{source} is a PyTorch module. Return jaxflow.networks.from_torch(module) instead.")
-    arrays = _arrays_in(source, function, size, getattr(function, "frame_count", 2))
+    try:
+        arrays = _arrays_in(source, function, size, getattr(function, "frame_count", 2))
+    except InputError as error:
+        remedy = "It must work under jax.jit, or come from from_torch. If it takes one size only, set --config.size."
+        raise InputError(f"{error}\n{remedy}") from error
     return Outside(function, _fingerprint(text, function, arrays))
 
 
@@ -79,7 +83,7 @@ def _checked(source: str, function: Callable, given: jax.Array, shape: tuple[int
 
 
 def _load(source: str) -> tuple[Callable, bytes]:
-    """The function itself, or what it returns if it needs no argument; and the text of its file."""
+    """The function itself, or what a class or a function without arguments makes; and the text of its file."""
     place, _, name = source.rpartition(":")
     path = Path(place).expanduser().resolve()
     folder = str(path.parent if path.suffix == ".py" else Path.cwd())
@@ -91,7 +95,7 @@ def _load(source: str) -> tuple[Callable, bytes]:
     with _blaming(source):
         function = names[name]
         parameters = inspect.signature(function).parameters.values()
-        if all(parameter.default is not parameter.empty for parameter in parameters):
+        if inspect.isclass(function) or all(parameter.default is not parameter.empty for parameter in parameters):
             function = function()
     if not callable(function):
         raise InputError(f"{source} takes no argument, so it must return a function, not {type(function).__name__}.")

@@ -11,7 +11,7 @@ from jaxflow.report.printing import write_print
 
 
 def run(config: ConfigDict, workdir: Path) -> None:
-    [source, *others] = config.patch or [str(workdir / "patch.png")]
+    [source, *others] = config.patch or [str(workdir.absolute())]
     if others:
         raise InputError("Print one patch at a time, each in its own --workdir.")
     patch = np.asarray(assemble.patch_from(config, source))

@@ -67,7 +67,7 @@ _WACV_PATCH = _WACV_PIPELINE | {
     **{"patch_size": defaults.PATCH_SIZE, "max_angle": defaults.MAX_ANGLE, "max_zoom": defaults.MAX_ZOOM},
     **{"max_brightness": 0.0, "steps": defaults.STEPS, "batch": 1, "updates": 1, "crop": None, "augment": False},
     **{"start": "zero", "distance": "cosine", "target": "negated", "penalty_weight": defaults.PENALTY_WEIGHT},
-    **{"also_against": None, "full_gradient": False},
+    **{"also_against": None, "full_gradient": False, "coarse_pose": True},
 }
 _RANJAN = _SHARED | {"protocol": "ranjan", "defense": "none", "pad_first": False, "also_against": None}
 _RANJAN |= {name: defaults.RANJAN[name] for name in ("convention", "size", "max_angle", "max_zoom", "max_brightness")}

@@ -16,7 +16,7 @@ LEGEND = (
     "interval over the pairs], and the published figure where the setting is the paper's. Lower is better. "
     "Figures of the protocols wacv and ranjan cannot be compared."
 )
-_POSING = ("patch", "patch_size", "position", "max_angle", "max_zoom", "max_brightness", "seed")
+_POSING = ("patch", "patch_size", "position", "max_angle", "max_zoom", "coarse_pose", "max_brightness", "seed")
 _PHYSICAL = ("max_tilt", "max_lighting", "max_blur", "max_noise", "moving", "inked")
 _TITLES = {
     "quality_epe": "Quality: error of the clean flow against ground truth (px)",

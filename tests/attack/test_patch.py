@@ -8,6 +8,7 @@ from jax.test_util import check_grads
 from jaxflow import InputError
 from jaxflow.attack import Placement, checkerboard, load_patch, random_patch, save_patch
 from jaxflow.attack.placement import Pose
+from tests.reference import expected, unit_range
 
 KEYS = jax.random.split(jax.random.key(0), 300)
 
@@ -19,9 +20,10 @@ def test_the_checkerboard_is_the_papers():
 
 
 @pytest.mark.parametrize("position", [(0, 0), (7, 30), (29, 49)])
-def test_at_a_position_the_paste_is_exact(position):
+@pytest.mark.parametrize("coarse", [False, True])
+def test_at_a_position_the_paste_is_exact(position, coarse):
     patch, (row, column) = random_patch(11), position
-    overlay = Placement(position).place(KEYS[0], patch, (40, 60))
+    overlay = Placement(position, coarse=coarse).place(KEYS[0], patch, (40, 60))
     np.testing.assert_array_equal(overlay[row : row + 11, column : column + 11], patch)
     assert overlay[..., 3].sum() == patch[..., 3].sum()
 
@@ -40,9 +42,19 @@ def test_random_poses_use_the_whole_frame_and_never_leave_it(patch):
     assert 38 < np.degrees(np.abs(poses.angle).max()) <= 40
 
 
-def test_the_gradient_reaches_the_patch_through_its_pose():
+def test_a_coarse_pose_is_that_of_the_papers_code():
+    wanted = expected("poses")  # of a 20 px patch with its corner at (6, 10)
+    render = jax.jit(Placement(coarse=True).render, static_argnums=2)
+    for (degrees, scale), overlay in zip(wanted["poses"], wanted["overlays"], strict=True):
+        pose = Pose(jnp.array([6, 10]), jnp.radians(-degrees), jnp.float32(scale), jnp.float32(0))
+        found = render(unit_range(wanted["patch"]), pose, (32, 40))
+        np.testing.assert_allclose(found * found[..., 3:], overlay, atol=1e-5)
+
+
+@pytest.mark.parametrize("coarse", [False, True])
+def test_the_gradient_reaches_the_patch_through_its_pose(coarse):
     pose = Pose(jnp.array([4, 5]), jnp.float32(0.15), jnp.float32(1.04), jnp.float32(0))
-    render = jax.jit(lambda patch: Placement().render(patch, pose, (20, 24)))
+    render = jax.jit(lambda patch: Placement(coarse=coarse).render(patch, pose, (20, 24)))
     check_grads(render, (0.1 + 0.8 * random_patch(9),), 1, ["rev"], eps=1e-2)
 
 

@@ -15,7 +15,7 @@ from tests.test_docs import snippets
 
 OWN = """
 import jax, jax.numpy as jnp, numpy as np
-from jaxflow.defenses import on_host
+from flax import nnx
 
 def identity(image): return image
 def hiding(image): return jnp.round(255 * image) / 255  # changes nothing, and has no gradient
@@ -34,6 +34,10 @@ def one_size(frames): return toy()(frames) + jnp.zeros((80, 80, 2))
 def toy():
     "A network in which every pixel's flow depends on all the others."
     return lambda f: 0 * f[0, ..., :2] + 200 * (f[0, ..., :2] - f[1, ..., 1:]).mean((0, 1))[None, None]
+
+class Tinting(nnx.Module):
+    def __init__(self): self.gain = nnx.Param(jnp.full((1, 1, 3), 0.5))
+    def __call__(self, image): return self.gain[...] * image
 
 def channels_first(frames): return jnp.zeros((2, *frames.shape[1:3]))
 """
@@ -123,6 +127,12 @@ def test_a_fault_in_ones_own_code_is_found_before_any_training(field, name, mess
     assert not list(tmp_path.iterdir())
 
 
+def test_a_class_is_a_factory(own, tmp_path):
+    assert jaxflow("evaluate", tmp_path, network=f"{own}:toy", defense=f"none,{own}:Tinting") == 0
+    bare, _, tinted, _ = (float(row["robustness_epe"]) for row in results(tmp_path))
+    assert tinted == pytest.approx(bare / 2, rel=1e-2)
+
+
 def test_an_edited_defense_is_not_taken_for_the_one_that_was_scored(tmp_path, capsys):
     for factor, status in ((0.5, 0), (0.9, 1)):
         (tmp_path / "dim.py").write_text(f"def dim(image): return {factor} * image")
@@ -148,6 +158,15 @@ def test_a_print_has_its_size_and_the_patchs_own_colours(tmp_path):
     assert b"/MediaBox [ 0 0 360 360 ]" in document and f"/Width {len(dots)}".encode() in document
     assert b"DCTDecode" not in document
     assert main(["print", f"--workdir={tmp_path}", "--config.centimetres=0"]) == 1
+
+
+def test_the_folder_of_a_sweep_stands_for_its_only_patch(tmp_path, capsys):
+    command = ["print", f"--workdir={tmp_path}"]
+    assert main(command) == 1 and "holds no patch" in capsys.readouterr().err
+    save_patch(tmp_path / "patches/a.png", random_patch(20))
+    assert main(command) == 0 and (tmp_path / "print_15cm.pdf").exists()
+    save_patch(tmp_path / "patches/b.png", random_patch(20))
+    assert main(command) == 1 and f"--config.patch={tmp_path}/patches/a.png" in capsys.readouterr().err
 
 
 def test_evaluating_a_video_writes_a_clip(tmp_path):

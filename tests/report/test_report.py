@@ -102,6 +102,7 @@ def test_the_interval_is_that_of_the_mean_over_pairs():
         ("table2", {"network": "raft", "steps": 300}, "robustness_epe", None),
         ("table2", {"network": "raft", "steps": 300}, "quality_epe", 0.63),
         ("table2", {"network": "raft", "size": "192x640"}, "quality_epe", None),
+        ("table2", {"network": "raft", "coarse_pose": False}, "robustness_epe", None),
         ("table2", {"network": "raft", "pad_first": False}, "quality_epe", None),
         ("table2", {"network": "raft", "eval_data": "kitti2012:x"}, "quality_epe", None),
         ("dicl_table2", {"network": "flownetc", "patch_size": 51}, "attacked_epe", 40.27),
