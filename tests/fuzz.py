@@ -29,6 +29,7 @@ from tests.data.test_benchmarks import write_flo5, write_pfm
 from tests.weights.test_checkpoint import CONTAINERS, zipped
 
 STORED = pathlib.Path(__file__).parent / "runs/format1"
+VIDEOS = pathlib.Path(__file__).parent / "data"
 SPARE_BYTES, SECONDS = 2**30, 20
 EXTREMES = [
     b"\xff\xff\xff\x7f",
@@ -83,6 +84,8 @@ def targets(folder):
     sound += [(work / "views.npz", None, read_views), (work / "results.json", None, lambda _: read_results(work))]
     for suffix in (".png", ".jpg", ".ppm", ".bmp", ".tif", ".webp"):
         sound.append((folder / f"image{suffix}", cv2.imencode(suffix, pixels[..., :3])[1].tobytes(), read_image))
+    for name in ("trimmed.mp4", "skipping.webm"):
+        sound.append((folder / name, (VIDEOS / name).read_bytes(), lambda path: open_dataset(f"video:{path}")[-1]))
     for path, content, read in sound:
         content = content or path.read_bytes()
         yield path, lambda rng, content=content: damaged(content, rng), read

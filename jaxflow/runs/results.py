@@ -81,7 +81,10 @@ def read_results(folder: Path) -> Results:
 
 def _results(folder: Path, record: Mapping[str, Any]) -> Results:
     entries = [Entry(**entry) for entry in record["entries"]]
-    patches = {file: np.asarray(load_patch(folder / file)) for file in {e.file: 0 for e in entries} if file}
+    files = dict.fromkeys(entry.file for entry in entries if entry.file)
+    if missing := [file for file in files if not (folder / file).is_file()]:
+        raise InputError(f"{folder} lacks {missing[0]!r}. Copy the whole folder, or run its command again.")
+    patches = {file: np.asarray(load_patch(folder / file)) for file in files}
     views = read_views(folder / "views.npz")
     if not views:
         entries = [entry._replace(views=()) for entry in entries]

@@ -48,5 +48,11 @@ def test_an_interrupted_attack_goes_on_from_its_checkpoint():
     np.testing.assert_allclose(load_patch("interrupted/patch.png"), load_patch(whole / "patch.png"), atol=1.01 / 255)
 
 
+def test_a_copy_without_its_patches_says_what_it_lacks(capsys):
+    shutil.rmtree("sweep/patches")
+    assert main(["report", "--workdir=sweep"]) == 1
+    assert "sweep lacks 'patches/" in capsys.readouterr().err
+
+
 def test_converted_weights_load():
     assert read_checkpoint(pathlib.Path("converted.safetensors"))["0.bias"].tolist() == [4, 6, 8]
