@@ -59,6 +59,7 @@ def time_commands(folder: Path, files: list[str]) -> None:
     fields |= {"train_data": DATA.value, "eval_data": DATA.value}
     shared = [f"--config.{name}={value}" for name, value in fields.items()]
     scored = ["--config.defense=none,lgs,ilp", f"--config.patch={','.join(files)}", "--config.clip_pairs=0"]
+    os.environ["TQDM_MININTERVAL"] = "0"  # the bar tells when the first step ends
     timed("`attack --help`", lambda: run("attack", "--help"))
     for name, options, until in (("attack", [], "Training"), ("evaluate", scored, None), ("flow", [], None)):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / f"programs_{name}")

@@ -1,6 +1,7 @@
 """From the command line to a command, and from an error to a message."""
 
 import importlib
+import os
 import re
 import signal
 import sys
@@ -96,7 +97,9 @@ def _execute(name: str, arguments: Sequence[str]) -> None:
         raise InputError(f"The preset has a grid, which {name} does not run. Use `jaxflow sweep`.")
     config = config_from(layer)
 
-    from jaxflow.cli.process import running  # JAX is imported only now
+    if not sys.stderr.isatty():  # a job's log would get ten lines a second
+        os.environ.setdefault("TQDM_MININTERVAL", "30")
+    from jaxflow.cli.process import running  # JAX and tqdm are imported only now
 
     with running(config):
         module = importlib.import_module(f"jaxflow.cli.{name}")

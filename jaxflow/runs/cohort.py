@@ -52,9 +52,9 @@ class Cohort:
         return self._now[1]
 
     @property
-    def loss(self) -> float:
+    def loss(self) -> float | None:
         """The mean of the latest step whose losses have arrived."""
-        return float(np.mean(self._losses[-1])) if self._losses else np.nan
+        return float(np.mean(self._losses[-1])) if self._losses else None
 
     def advance(self, chunks: Sequence[Run], losses: Sequence[Array]) -> None:
         """Waits for the step before this one, not for this one, so that the devices are never idle."""

@@ -35,7 +35,7 @@ def start():
     def start(workdir, *options, before="", **environment):
         script = f"import resource\n{before}\nfrom jaxflow.cli.main import run\nrun()"
         command = [sys.executable, "-c", script, "sweep", f"--workdir={workdir}", "--checkpoint_seconds=0", *options]
-        environment = os.environ | {"JAX_PLATFORMS": "cpu", "TQDM_DISABLE": "1"} | environment
+        environment = os.environ | {"JAX_PLATFORMS": "cpu"} | environment
         started.append(subprocess.Popen(command, env=environment, stdout=-1, stderr=subprocess.STDOUT, text=True))
         return started[-1]
 
@@ -81,7 +81,8 @@ def assert_same_runs(workdir, reference, count=4):
 @pytest.fixture(scope="module")
 def uninterrupted(start, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("whole")
-    finish(start(workdir, *SMALL))
+    log = finish(start(workdir, *SMALL))
+    assert "loss nan" not in log and log.count("Training") < 10  # of 50 steps
     return workdir
 
 
