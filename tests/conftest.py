@@ -1,3 +1,4 @@
+import gc
 import os
 import pathlib
 
@@ -9,6 +10,7 @@ import pytest
 jaxtyping.install_import_hook("jaxflow", "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
+gc.set_threshold(50_000)  # by default the collector takes a quarter of the time of tracing a network
 
 
 def configure(name, value):
