@@ -41,10 +41,8 @@ class _Reader:
         if self.length == 0:
             raise InputError(f"{path} is not a video, or is cut short before its first frame. Replace it.")
         if not self._is_whole():
-            raise InputError(
-                f"{path} is cut short after {self.length} frames, or its sound outlasts them.\n"
-                "Replace it, or save it without sound."
-            )
+            remedy = "Replace it, or save it without sound."
+            raise InputError(f"{path} is cut short after {self.length} frames, or its sound outlasts them. {remedy}")
         self.seekable = bool((np.diff(self.times) > 0).all())
         self.recent: collections.OrderedDict[int, np.ndarray] = collections.OrderedDict()
         self.lock = threading.Lock()
