@@ -1,6 +1,7 @@
 """From the command line to a command, and from an error to a message."""
 
 import importlib
+import logging
 import os
 import re
 import signal
@@ -97,6 +98,7 @@ def _execute(name: str, arguments: Sequence[str]) -> None:
         raise InputError(f"The preset has a grid, which {name} does not run. Use `jaxflow sweep`.")
     config = config_from(layer)
 
+    logging.basicConfig(format="%(levelname)s: %(message)s")  # before a library's import sets its own
     if not sys.stderr.isatty():  # a job's log would get ten lines a second
         os.environ.setdefault("TQDM_MININTERVAL", "30")
     from jaxflow.cli.process import running  # JAX and tqdm are imported only now
