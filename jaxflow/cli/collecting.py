@@ -73,5 +73,6 @@ def _file_for(results: Results, contender: Contender) -> str:
 
 def _short_name(source: str) -> str:
     path = Path(source).expanduser().absolute()
-    name = path.name if path.is_dir() else path.parent.name if path.stem == "patch" else path.stem
+    file = path / "patch.png" if path.is_dir() else path
+    name = file.parent.name if file.stem == "patch" else file.stem
     return source if name in ("checkerboard", "random", NO_PATCH) else name

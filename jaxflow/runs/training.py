@@ -137,8 +137,8 @@ class Trainer:
         try:
             for pixels in prefetch(read, range(first, self.steps)):
                 self._step(cohort, pixels)
-                if cohort.loss is not None:
-                    bar.set_postfix_str(f"loss {cohort.loss:.3f}", refresh=False)
+                if (loss := cohort.loss) is not None:
+                    bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
                 bar.update(len(seeds))
                 if folders and time.monotonic() - saved >= seconds:
                     saved = save()
