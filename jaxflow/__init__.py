@@ -8,14 +8,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxflow import attack, data, defenses, evaluation, networks, runs
+    from jaxflow import attack, data, defenses, evaluation, networks, runs, study, threats
     from jaxflow.defenses import Pipeline
     from jaxflow.errors import InputError
     from jaxflow.networks import load_network
+    from jaxflow.study import *  # noqa: F403
 
-__all__ = ["InputError", "Pipeline", "attack", "data", "defenses", "evaluation", "load_network", "networks", "runs"]
-
+_PACKAGES = ("attack", "data", "defenses", "evaluation", "networks", "runs", "study", "threats")
+_CALLS = ("train_patch", "evaluate", "sweep", "audit", "demo", "load_results")
+_TOOLS = ("estimate_flow", "show_flow", "paste_patch", "print_patch", "check_weights")
 _HOMES = {"InputError": "errors", "Pipeline": "defenses", "load_network": "networks"}
+_HOMES |= dict.fromkeys(_CALLS + _TOOLS, "study")
+__all__ = [*_PACKAGES, *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

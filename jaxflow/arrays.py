@@ -14,7 +14,7 @@ Flow: TypeAlias = Float[Array, "h w 2"]
 Field: TypeAlias = Float[Array, "h w"]
 Features: TypeAlias = Float[Array, "t cells_down cells_across channels"]
 Mask: TypeAlias = Bool[Array, "h w"]
-Patch: TypeAlias = Float[Array, "_rows _columns 4"]  # RGBA; the colour is not premultiplied
+Patch: TypeAlias = Float[Array | np.ndarray, "_rows _columns 4"]  # RGBA; the colour is not premultiplied
 Overlay: TypeAlias = Float[Array, "h w 4"]  # a patch in its pose, on a transparent sheet of the frame's size
 
 FlowFunction: TypeAlias = Callable[[Frames], Flow]

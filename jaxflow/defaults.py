@@ -1,39 +1,31 @@
-"""The papers' settings. They stand apart so that the command line can show them without importing JAX."""
+"""The papers' settings, and the strongest attack that is known here."""
 
-PROTOCOLS = {"wacv": "Scheurer et al., WACV 2024", "ranjan": "Ranjan et al., ICCV 2019"}
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-BLOCK_SIZE = 16
-OVERLAP = 8
-THRESHOLD = 0.15
-LGS_SMOOTHING = 15.0
-ILP_SCALE = 15.0
-ILP_PIXEL_THRESHOLD = 0.5
-TELEA_RADIUS = 5
-JPEG_QUALITY = 50
-MEDIAN_SIZE = 3
+BLOCK_SIZE, OVERLAP, THRESHOLD = 16, 8, 0.15
+ILP_SCALE, ILP_PIXEL_THRESHOLD = 15.0, 0.5
 
-PATCH_SIZE = 100
-MAX_ANGLE = 10.0  # degrees
-MAX_ZOOM = 0.05
-PENALTY_WEIGHT = 1e-8
-STEPS = 2500
 
-OPTIMIZER = "ifgsm"
-LEARNING_RATE = 0.1
-BOX = "tanh"
-MAX_STEP = 0.008
-DECAY = 0.999
-WARM_UP = 0.3
+class Protocol(NamedTuple):
+    citation: str
+    measure: str  # by which the strongest setting is selected
+    defaults: Mapping[str, Any]  # those that differ from the descriptions' own
 
-CHECKPOINT_SECONDS = 60.0
 
-# What the protocol of Ranjan et al. changes, by config field. Their update halves its rate of 1000.
-RANJAN = {
-    **{"convention": "ranjan", "size": (384, 1280), "crop": (256, 256), "augment": True},
-    **{"patch_size": 51, "max_angle": 5.0, "max_zoom": 0.025, "max_brightness": 0.05, "start": "random"},
-    **{"optimizer": "pgd", "learning_rate": 500.0, "max_step": 2.0, "box": "clip", "steps": 4000, "updates": 2},
+_RANJAN = {
+    **{"convention": "ranjan", "size": (384, 1280), "crop": (256, 256), "augment": True, "start": "random"},
+    **{"patch_size": 51, "max_angle": 5.0, "max_zoom": 0.025, "max_brightness": 0.05, "margin": True},
+    **{"optimizer": "pgd", "learning_rate": 500.0, "max_step": 2.0, "box": "clip"},  # their update halves its 1000
+    **{"steps": 4000, "updates": 2, "loss_on_patch": True, "keep_pose": True},
+}
+PROTOCOLS = {
+    "wacv": Protocol("Scheurer et al., WACV 2024", "robustness_epe", {}),
+    "ranjan": Protocol("Ranjan et al., ICCV 2019", "attacked_epe", _RANJAN),
 }
 
-# The strongest attack that is known here, by config field; docs/results.md has what it was compared with.
+# docs/results.md has what it was compared with.
 STRONG = {"distance": "features", "optimizer": "mifgsm", "learning_rate": 0.1, "box": "clip", "start": "random"}
-STRONG_WITHOUT_FEATURES = STRONG | {"distance": "cosine"}
+
+DEMO = {"network": "flownetc_mini", "defense": "none,lgs,ilp", "patch": "random", "patch_size": 32, "steps": 300}
+DEMO |= {"train_data": "procedural:1", "eval_data": "procedural:2,32"}

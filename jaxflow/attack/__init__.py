@@ -1,20 +1,7 @@
-"""Patches, their placement, and the step that trains them."""
+"""Losses, optimizers, and the step that trains a threat's parameters."""
 
-from jaxflow.attack.optimizers import Setting
-from jaxflow.attack.patch import checkerboard, disc_patch, load_patch, random_patch, save_patch, stripes
-from jaxflow.attack.physical import Physical
-from jaxflow.attack.placement import Placement
-from jaxflow.attack.recipe import Attack
+from jaxflow.descriptions import Attack, Physical, Placement, Setting
+from jaxflow.threats.patch_files import load_patch, save_patch
+from jaxflow.threats.patterns import checkerboard, random_patch
 
-__all__ = [
-    "Attack",
-    "Physical",
-    "Placement",
-    "Setting",
-    "checkerboard",
-    "disc_patch",
-    "load_patch",
-    "random_patch",
-    "save_patch",
-    "stripes",
-]
+__all__ = ["Attack", "Physical", "Placement", "Setting", "checkerboard", "load_patch", "random_patch", "save_patch"]

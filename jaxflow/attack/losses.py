@@ -1,11 +1,14 @@
-"""What an attack minimises: a distance from a target flow, plus a penalty on the patch."""
+"""What an attack minimises. A loss compares the pipeline's answer to attacked frames with a reference."""
+
+import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxflow.arrays import Features, Field, Flow, Mask, Patch, Scalar, size_of
-from jaxflow.ops.derivatives import derivative_magnitude
+from jaxflow.arrays import Field, Flow, Frames, Mask, Scalar, size_of
+from jaxflow.defenses import Pipeline
 from jaxflow.ops.sampling import resize_flow
 
 _SHORTEST = 1e-8  # pixels; PyTorch's floor in the cosine
@@ -25,28 +28,42 @@ DISTANCES = {
     "epe": lambda flow, target: _length(flow - target),
     "mse": lambda flow, target: jnp.sum((flow - target) ** 2, -1),
 }
-TARGETS = ("negated", "zero", "constant", "random")
 
 
-def target_flow(target: str | Float[Array, "rows columns 2"], scale: float, key: PRNGKeyArray, clean: Flow) -> Flow:
-    """`scale` is both components of the constant target, and the bound on those of the random one."""
-    if not isinstance(target, str):
-        return resize_flow(target, size_of(clean))
-    if target == "random":
-        return jax.random.uniform(key, clean.shape, minval=-scale, maxval=scale)
-    return -clean if target == "negated" else jnp.full_like(clean, scale if target == "constant" else 0)
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class FlowLoss:
+    """The mean of `distance(flow, target)` where the scene is visible, or else `everywhere`."""
+
+    distance: Callable = dataclasses.field(metadata={"static": True})
+    target: str = dataclasses.field(metadata={"static": True})
+    values: Array  # both components of the constant target, the bound on the random one, or the given flow
+    everywhere: bool = dataclasses.field(metadata={"static": True})
+
+    def reference(self, pipeline: Pipeline, frames: Frames, flow: Flow, key: PRNGKeyArray) -> Array:
+        if self.target == "given":
+            return resize_flow(self.values, size_of(flow))
+        if self.target == "random":
+            return jax.random.uniform(key, flow.shape, minval=-self.values, maxval=self.values)
+        return (
+            -flow if self.target == "negated" else jnp.full_like(flow, self.values if self.target == "constant" else 0)
+        )
+
+    def __call__(self, pipeline: Pipeline, inputs: tuple, visible: Mask, reference: Array) -> Scalar:
+        return masked_mean(self.distance(pipeline(*inputs), reference), visible | self.everywhere)
 
 
-def feature_loss(attacked: Features, clean: Features, outside: Mask) -> Scalar:
-    """Minus the mean distance between the two, in the cells that the patch does not touch."""
-    untouched = jax.image.resize(jnp.where(outside, 0.0, 1.0), size_of(clean), "linear") == 0
-    return -masked_mean(jnp.mean(jax.vmap(_length)(attacked - clean), 0), untouched)
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class FeatureLoss:
+    """Minus the mean distance from the clean features, in the cells where the scene is wholly visible."""
 
+    def reference(self, pipeline: Pipeline, frames: Frames, flow: Flow, key: PRNGKeyArray) -> Array:
+        return pipeline.features(frames, jax.random.fold_in(key, 0))
 
-def roughness(patch: Patch, order: int) -> Scalar:
-    """Σ G(alpha · colour) / Σ alpha, with the G of the defense that looks at derivatives of this order."""
-    colour, alpha = patch[..., :3], patch[..., 3:]
-    return jnp.sum(derivative_magnitude(alpha * colour, order)) / jnp.sum(alpha)
+    def __call__(self, pipeline: Pipeline, inputs: tuple, visible: Mask, reference: Array) -> Scalar:
+        untouched = jax.image.resize(jnp.where(visible, 0.0, 1.0), size_of(reference), "linear") == 0
+        return -masked_mean(jnp.mean(jax.vmap(_length)(pipeline.features(*inputs) - reference), 0), untouched)
 
 
 def _length(vectors: Float[Array, "h w c"]) -> Field:

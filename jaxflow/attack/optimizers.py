@@ -1,21 +1,23 @@
-"""How a patch follows its gradient and stays in [0, 1].
+"""How a threat's parameters follow their gradient.
 
 The optimizer, its rate, its schedule and the box constraint are traced values. Every optimizer runs and one
 result is kept, which costs nothing on a patch and lets all settings share one program and one clean flow.
 """
 
-import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from jaxflow import defaults
 from jaxflow.arrays import Scalar
-from jaxflow.errors import InputError, check_choice
+from jaxflow.descriptions import Setting
+from jaxflow.descriptions.components import SCHEDULES
+from jaxflow.threats import Threat
 
 OPTIMIZERS = {
     "ifgsm": optax.sign_sgd(1.0),
@@ -25,89 +27,71 @@ OPTIMIZERS = {
     # Dong et al., CVPR 2018: the sign of a momentum to which every gradient adds alike, however long it is.
     "mifgsm": optax.chain(optax.normalize_by_update_norm(eps=1e-30), optax.trace(0.9), optax.sign_sgd(1.0)),
 }
-SCHEDULES = ("constant", "exponential", "one_cycle")
-BOXES = ("clip", "tanh")
-_IFGSM_BOUND = 100.0  # under tanh, the paper's code keeps I-FGSM's parameters within this
+_IFGSM_BOUND = 100.0  # under tanh, the paper's code keeps I-FGSM's variables within this
 _CYCLE_START, _CYCLE_END = 1 / 25, 1 / 25e4  # of the peak rate, as in PyTorch
-_SATURATED = 1 - 1 / 256  # tanh of the largest starting parameter; it still rounds to black or white
+_SATURATED = 1 - 1 / 256  # tanh of the largest starting variable; it still rounds to black or white
 
 
-class Rule(NamedTuple):
-    """A `Setting` as arrays."""
+class OptimizerParameters(NamedTuple):
+    """Settings as arrays. With `tanh`, the optimizer's variables w stand for the parameters (tanh w + 1) / 2."""
 
-    optimizer: Int[Array, ""]
-    rate: Scalar
-    max_step: Scalar
-    schedule: Int[Array, ""]
-    decay: Scalar
-    warm_up: Scalar
-    tanh: Bool[Array, ""]
-    bounds: Float[Array, " 2"]
+    optimizer: Array
+    rate: Array
+    max_step: Array
+    schedule: Array
+    decay: Array
+    warm_up: Array
+    tanh: Array
+    bound: Array
 
 
-@dataclasses.dataclass(frozen=True)
-class Setting:
-    """One point of the paper's grid. `box` is "clip" after each step, or "tanh": colour = (tanh w + 1) / 2."""
-
-    optimizer: str = defaults.OPTIMIZER
-    learning_rate: float = defaults.LEARNING_RATE
-    box: str = defaults.BOX
-    max_step: float = defaults.MAX_STEP  # of "pgd"
-    schedule: str = "constant"
-    decay: float = defaults.DECAY  # the exponential schedule's factor per step
-    warm_up: float = defaults.WARM_UP  # the share of the steps in which one_cycle rises
-
-    def __post_init__(self) -> None:
-        check_choice("optimizer", self.optimizer, OPTIMIZERS)
-        check_choice("box", self.box, BOXES)
-        check_choice("schedule", self.schedule, SCHEDULES)
-        for name in ("learning_rate", "max_step"):
-            if not 0 < getattr(self, name) < math.inf:
-                raise InputError(f"{name} must be a positive number, not {getattr(self, name)}.")
-        if not (0 < self.decay <= 1 and 0 < self.warm_up < 1):
-            raise InputError("decay must be above 0 and at most 1, and warm_up between 0 and 1.")
-
-    def rule(self) -> Rule:
-        bound = _IFGSM_BOUND if self.optimizer == "ifgsm" else math.inf
-        return Rule(
-            optimizer=jnp.int32(list(OPTIMIZERS).index(self.optimizer)),
-            rate=jnp.float32(self.learning_rate),
-            max_step=jnp.float32(self.max_step if self.optimizer == "pgd" else math.inf),
-            schedule=jnp.int32(SCHEDULES.index(self.schedule)),
-            decay=jnp.float32(self.decay),
-            warm_up=jnp.float32(self.warm_up),
-            tanh=jnp.bool(self.box == "tanh"),
-            bounds=jnp.array([-bound, bound] if self.box == "tanh" else [0.0, 1.0], jnp.float32),
+def stack_settings(settings: Sequence[Setting]) -> tuple[tuple, OptimizerParameters]:
+    """The optax transformations, and for each setting the choice among them with its other parameters."""
+    own = [setting.optimizer for setting in settings if not isinstance(setting.optimizer, str)]
+    optimizers: dict[Any, Any] = OPTIMIZERS | {given: given(1.0) if callable(given) else given for given in own}
+    rows = [
+        (
+            list(optimizers).index(s.optimizer),
+            1.0 if isinstance(s.optimizer, optax.GradientTransformation) else s.learning_rate,
+            s.max_step if s.optimizer == "pgd" else math.inf,
+            SCHEDULES.index(s.schedule),
+            s.decay,
+            s.warm_up,
+            s.box == "tanh",
+            _IFGSM_BOUND if s.optimizer == "ifgsm" else math.inf,
         )
+        for s in settings
+    ]
+    return tuple(optimizers.values()), OptimizerParameters(*(jnp.asarray(np.array(x)) for x in zip(*rows, strict=True)))
 
 
-def colour_of(rule: Rule, parameters: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    return jnp.where(rule.tanh, (jnp.tanh(parameters) + 1) / 2, parameters)
+def parameters_of(setting: OptimizerParameters, variables: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    return jnp.where(setting.tanh, (jnp.tanh(variables) + 1) / 2, variables)
 
 
-def parameters_of(rule: Rule, colour: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    return jnp.where(rule.tanh, jnp.arctanh(jnp.clip(2 * colour - 1, -_SATURATED, _SATURATED)), colour)
+def variables_of(setting: OptimizerParameters, parameters: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    return jnp.where(setting.tanh, jnp.arctanh(jnp.clip(2 * parameters - 1, -_SATURATED, _SATURATED)), parameters)
 
 
-def rate_at(rule: Rule, step: Int[Array, ""], steps: int | Int[Array, ""]) -> Scalar:
+def rate_at(setting: OptimizerParameters, step: Int[Array, ""], steps: int | Int[Array, ""]) -> Scalar:
     # Not optax's schedules, whose boundaries cannot be traced.
     progress = step / jnp.maximum(steps - 1, 1)
-    rising = progress < rule.warm_up
-    from_peak = jnp.abs(progress - rule.warm_up) / jnp.where(rising, rule.warm_up, 1 - rule.warm_up)
+    rising = progress < setting.warm_up
+    from_peak = jnp.abs(progress - setting.warm_up) / jnp.where(rising, setting.warm_up, 1 - setting.warm_up)
     floor = jnp.where(rising, _CYCLE_START, _CYCLE_END)
     cycle = floor + (1 - floor) * (1 + jnp.cos(jnp.pi * from_peak)) / 2
-    return rule.rate * jnp.stack([1.0, rule.decay**step, cycle])[rule.schedule]
-
-
-def initial_moments(parameters: Float[Array, "*n"]) -> tuple:
-    return tuple(optimizer.init(parameters) for optimizer in OPTIMIZERS.values())
+    return setting.rate * jnp.stack([1.0, setting.decay**step, cycle])[setting.schedule]
 
 
 def descend(
-    rule: Rule, rate: Scalar, parameters: Float[Array, "*n"], gradient: Float[Array, "*n"], moments: tuple
-) -> tuple[Float[Array, "*n"], tuple]:
-    """Step, then project into the box."""
-    results = [optimizer.update(gradient, state) for optimizer, state in zip(OPTIMIZERS.values(), moments, strict=True)]
+    optimizers: tuple, setting: OptimizerParameters, rate: Scalar, variables: Array, gradient: Array, moments: tuple
+) -> tuple[Array, tuple]:
+    results = [o.update(gradient, state, variables) for o, state in zip(optimizers, moments, strict=True)]
     directions, moments = zip(*results, strict=True)
-    step = jnp.clip(rate * jax.lax.select_n(rule.optimizer, *directions), -rule.max_step, rule.max_step)
-    return jnp.clip(parameters + step, *rule.bounds), moments
+    step = rate * jax.lax.select_n(setting.optimizer, *directions)
+    return variables + jnp.clip(step, -setting.max_step, setting.max_step), moments
+
+
+def project(threat: Threat, setting: OptimizerParameters, variables: Array) -> Array:
+    """Under tanh, the change of variables keeps the parameters in [0, 1]. Otherwise the threat bounds them."""
+    return jnp.where(setting.tanh, jnp.clip(variables, -setting.bound, setting.bound), threat.project(variables))

@@ -1,22 +1,18 @@
-"""One pure step of patch training, in two parts: what the settings of a seed share, and each one's update.
+"""One pure step of training, in two parts: what the settings of a seed share, and each one's update.
 
-Every random draw derives from the seed and the step. With several pipelines, the patch attacks all at once.
+Every random draw derives from the seed and the step. With several pipelines, the threat attacks all at once.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key, PRNGKeyArray, UInt8
 
-from jaxflow.arrays import Frames, Patch, Scalar, size_of
+from jaxflow.arrays import Frames, Scalar, size_of
 from jaxflow.attack.cropping import random_crop
-from jaxflow.attack.losses import DISTANCES, feature_loss, masked_mean, roughness, target_flow
-from jaxflow.attack.optimizers import Rule, colour_of, descend, initial_moments, parameters_of, rate_at
-from jaxflow.attack.physical import filmed, unprintability
-from jaxflow.attack.placement import outside
-from jaxflow.attack.recipe import Attack
+from jaxflow.attack.objective import Objective
+from jaxflow.attack.optimizers import OptimizerParameters, descend, parameters_of, project, rate_at, variables_of
 from jaxflow.data.dataset import unit_range
 from jaxflow.defenses import Pipeline
 from jaxflow.ops.batching import over_axis
@@ -24,110 +20,79 @@ from jaxflow.ops.batching import over_axis
 _CROP, _TARGET, _POSE = range(3)  # a step's streams of random numbers
 
 
-class Clock(NamedTuple):
+class StepCounter(NamedTuple):
     step: Int[Array, ""]
     steps: Int[Array, ""]
     update: Int[Array, ""]  # within the step
 
 
-class Reference(NamedTuple):
-    """What an update needs of one pipeline's answer to the clean frames."""
-
-    target: Array  # a flow to approach, or features to depart from
-    flow: Array | None  # for a patch that moves with the scene
-
-
 class Batch(NamedTuple):
     frames: Float[Array, "*n batch t h w 3"]
-    references: list[Reference]
+    references: list[tuple]  # for each pipeline, the loss's reference and, if the threat needs it, the clean flow
 
 
-class Run(NamedTuple):
-    """The state of one patch in training."""
-
-    rule: Rule
-    parameters: Float[Array, "*n rows columns 3"]
+class RunState(NamedTuple):
+    setting: OptimizerParameters
+    variables: Array
     moments: tuple
 
-    @classmethod
-    def start(cls, attack: Attack, rule: Rule, seed: Int[Array, ""]) -> "Run":
-        parameters = parameters_of(rule, attack.first_patch(seed)[..., :3])
-        if isinstance(attack.start, str) and attack.start == "zero":
-            parameters = jnp.zeros_like(parameters)
-        return cls(rule, parameters, initial_moments(parameters))
 
-    def patch(self, attack: Attack) -> Patch:
-        return jnp.concatenate([colour_of(self.rule, self.parameters), attack.first_patch(0)[..., 3:]], -1)
+def first_state(objective: Objective, optimizers: tuple, setting: OptimizerParameters, seed: Array) -> RunState:
+    variables = variables_of(setting, objective.threat.init(jax.random.key(seed)))
+    variables = jnp.zeros_like(variables) if objective.from_zero else variables
+    return RunState(setting, variables, tuple(optimizer.init(variables) for optimizer in optimizers))
 
 
-def prepare(
-    pipelines: Sequence[Pipeline],
-    attack: Attack,
-    clock: Clock,
-    seed: Int[Array, ""],
-    pixels: UInt8[Array, "batch t h w 3"],
-) -> Batch:
-    """Crop the frames, and derive the targets from the defended clean ones."""
+def prepare(objective: Objective, counter: StepCounter, seed: Array, pixels: UInt8[Array, "batch t h w 3"]) -> Batch:
+    """Crop the frames, and derive the references from the defended clean ones."""
+    sampling = objective.sampling
 
-    def reference(pipeline: Pipeline, frames: Frames, key: PRNGKeyArray) -> Reference:
-        frames, defense_key = frames[-pipeline.frame_count :], jax.random.fold_in(key, 0)
-        flow = pipeline(frames, key=defense_key)
-        if attack.distance == "features":
-            target = pipeline.features(frames, key=defense_key)
-        else:
-            target = target_flow(attack.target, attack.target_scale, key, flow)
-        return Reference(target, flow if attack.placement.physical.moving else None)
+    def reference(pipeline: Pipeline, frames: Frames, key: PRNGKeyArray) -> tuple:
+        frames = frames[-pipeline.frame_count :]
+        flow = pipeline(frames, jax.random.fold_in(key, 0))
+        return objective.loss.reference(pipeline, frames, flow, key), flow if objective.threat.needs_flow else None
 
     def example(pixels: Array, crop_key: PRNGKeyArray, target_key: PRNGKeyArray) -> Batch:
         frames = unit_range(pixels)
-        if attack.crop or attack.augment:
-            frames = random_crop(crop_key, frames, attack.crop or size_of(frames), attack.augment)
-        return Batch(frames, [reference(pipeline, frames, target_key) for pipeline in pipelines])
+        if sampling.crop or sampling.augment:
+            frames = random_crop(crop_key, frames, sampling.crop or size_of(frames), sampling.augment)
+        return Batch(frames, [reference(pipeline, frames, target_key) for pipeline in objective.pipelines])
 
-    return over_axis(example)(pixels, *(_keys(clock, seed, stream, attack.batch) for stream in (_CROP, _TARGET)))
+    return over_axis(example)(pixels, *(_keys(counter, seed, stream, sampling.batch) for stream in (_CROP, _TARGET)))
 
 
 def update(
-    pipelines: Sequence[Pipeline], attack: Attack, clock: Clock, seed: Int[Array, ""], batch: Batch, run: Run
-) -> tuple[Run, Scalar]:
-    """One descent on the loss, whose value before it is returned.
+    objective: Objective, optimizers: tuple, counter: StepCounter, seed: Array, batch: Batch, run: RunState
+) -> tuple[RunState, Scalar]:
+    """Take the gradient, step and project. Returns the new state, and the loss before the update.
 
     An update whose loss or gradient is not finite leaves the run as it was, and its loss is NaN.
     """
-    stream = _POSE + (0 if attack.protocol == "ranjan" else clock.update)
-    keys = _keys(clock, seed, stream, attack.draws * attack.batch).reshape(attack.draws, attack.batch)
+    threat, sampling = objective.threat, objective.sampling
+    stream = _POSE + (0 if sampling.keep_pose else counter.update)
+    keys = _keys(counter, seed, stream, sampling.draws * sampling.batch).reshape(sampling.draws, sampling.batch)
 
-    def example_loss(patch: Patch, key: PRNGKeyArray, example: Batch) -> Scalar:
-        pairs = zip(pipelines, example.references, strict=True)
-        return jnp.mean(jnp.stack([_loss(*pair, attack, patch, key, example.frames) for pair in pairs]))
+    def example_loss(parameters: Array, key: PRNGKeyArray, example: Batch) -> Scalar:
+        losses = []
+        for pipeline, (reference, flow) in zip(objective.pipelines, example.references, strict=True):
+            clean = example.frames[-pipeline.frame_count :]
+            attacked, visible = threat.apply(parameters, clean, key, flow)
+            losses.append(objective.loss(pipeline, (attacked, jax.random.fold_in(key, 3), clean), visible, reference))
+        return jnp.mean(jnp.stack(losses))
 
-    def loss_of(parameters: Array) -> Scalar:
-        patch = run._replace(parameters=parameters).patch(attack)
-        loss = over_axis(lambda keys: over_axis(example_loss, shared=1)(patch, keys, batch))(keys).mean()
-        if attack.penalty_order:
-            loss += attack.penalty_weight * roughness(patch, attack.penalty_order)
-        return loss + attack.printability * unprintability(patch) if attack.printability else loss
+    def loss_of(variables: Array) -> Scalar:
+        parameters = parameters_of(run.setting, variables)
+        losses = over_axis(lambda keys: over_axis(example_loss, shared=1)(parameters, keys, batch))(keys)
+        return losses.mean() + threat.penalty(parameters)
 
-    loss, gradient = jax.value_and_grad(loss_of)(run.parameters)
-    rate = rate_at(run.rule, clock.step, clock.steps)
-    stepped = Run(run.rule, *descend(run.rule, rate, run.parameters, gradient, run.moments))
+    loss, gradient = jax.value_and_grad(loss_of)(run.variables)
+    rate = rate_at(run.setting, counter.step, counter.steps)
+    variables, moments = descend(optimizers, run.setting, rate, run.variables, gradient, run.moments)
+    stepped = RunState(run.setting, project(threat, run.setting, variables), moments)
     finite = jnp.isfinite(loss) & jnp.isfinite(gradient).all()
     return jax.tree.map(lambda new, old: jnp.where(finite, new, old), (stepped, loss), (run, jnp.nan))
 
 
-def _loss(
-    pipeline: Pipeline, reference: Reference, attack: Attack, patch: Patch, key: PRNGKeyArray, frames: Frames
-) -> Scalar:
-    frames, physical = frames[-pipeline.frame_count :], attack.placement.physical
-    defense_key = jax.random.fold_in(key, 3)
-    overlay = attack.placement.place(key, patch, size_of(frames))
-    _, film = filmed(physical, key, overlay, reference.flow, len(frames))
-    if attack.distance == "features":
-        return feature_loss(pipeline.features(frames, film, defense_key), reference.target, outside(overlay))
-    distances = DISTANCES[attack.distance](pipeline(frames, film, defense_key), reference.target)
-    return masked_mean(distances, outside(overlay) | (attack.protocol == "ranjan"))
-
-
-def _keys(clock: Clock, seed: Array, stream: int | Array, count: int) -> Key[Array, " count"]:
-    step_key = jax.random.fold_in(jax.random.key(seed), clock.step)
+def _keys(counter: StepCounter, seed: Array, stream: int | Array, count: int) -> Key[Array, " count"]:
+    step_key = jax.random.fold_in(jax.random.key(seed), counter.step)
     return jax.random.split(jax.random.fold_in(step_key, stream), count)

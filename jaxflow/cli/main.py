@@ -1,25 +1,24 @@
 """From the command line to a command, and from an error to a message."""
 
-import importlib
 import logging
 import os
 import re
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from absl import flags
 
 from jaxflow.cli.commands import COMMANDS
-from jaxflow.cli.config import Layer, config_from, layer_from, parse_axis, read_preset
-from jaxflow.cli.fields import FIELDS, OPTIONS, SWITCH
+from jaxflow.defaults import DEMO
+from jaxflow.descriptions.names import EXECUTION, OPTIONS
 from jaxflow.errors import InputError, check_choice
 
-_FLAGS = {name: f"config.{name}" for name in FIELDS} | {name: name for name in OPTIONS}
 _AXIS = re.compile(r"--(grid|eval_grid)\.([^=]*)=?(.*)", re.DOTALL)
-_GRID_HELP = {
+_PARAMETER = re.compile(r"--config\.((?:network|defense)\.\w+)=(.*)", re.DOTALL)
+_PATTERNS = {
+    "config.defense.NAME=VALUE": "Set a parameter of the defense, your own too. The same for the network.",
     "grid.FIELD=A,B": "Train with each of these values. Join fields that vary together with +, and their values too.",
     "eval_grid.FIELD=A,B": "Score with each of these values. Without one for defense: none,lgs,ilp.",
 }
@@ -28,12 +27,6 @@ _GRID_HELP = {
 def run() -> None:
     """The console script."""
     sys.exit(main(sys.argv[1:]))
-
-
-def run_preset(preset: Path) -> None:
-    """For the scripts of experiments, which share their finished work through one store."""
-    own = [f"--config={preset}", f"--workdir=work/{preset.stem}", "--store=work/store"]
-    sys.exit(main(["sweep", *own, *sys.argv[1:]]))
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -57,60 +50,50 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _registry(name: str) -> flags.FlagValues:
-    registry, shown = flags.FlagValues(), COMMANDS[name].defaults
-    flags.DEFINE_string("workdir", COMMANDS[name].workdir, "The folder for the results.", registry)
+    """The command's flags. Their values stay text, which the library parses."""
+    registry, options = flags.FlagValues(), COMMANDS[name].options
+    if name != "weights":
+        flags.DEFINE_string("workdir", "work/demo" if name == "demo" else None, "The folder for the results.", registry)
     meaning = "A preset: a Python file that sets fields. A later one overrides it, and so do flags."
     flags.DEFINE_multi_string("config", None, meaning, registry)
-    for field, (parser, default, meaning) in (FIELDS | OPTIONS).items():
-        if parser is SWITCH:
-            flags.DEFINE_bool(_FLAGS[field], shown.get(field, default), meaning, registry)
-        else:
-            flags.DEFINE(
-                parser, _FLAGS[field], shown.get(field, default), meaning, registry, flags.ArgumentSerializer()
-            )
+    if name == "sweep":
+        flags.DEFINE_bool("dry_run", None, "List the runs, and stop.", registry)
+    for option in (OPTIONS[field] for field in dict.fromkeys(options)):
+        define: Any = flags.DEFINE_bool if bool in (option.kind, *get_args(option.kind)) else flags.DEFINE_string
+        meaning = option.help + f" One of {', '.join(option.choices)}." * bool(option.choices)
+        define(option.name if option.name in EXECUTION else f"config.{option.name}", None, meaning, registry)
     return registry
 
 
 def _execute(name: str, arguments: Sequence[str]) -> None:
-    command, registry = COMMANDS[name], _registry(name)
-    axes = [match for match in map(_AXIS.fullmatch, arguments) if match and command.grids]
+    registry, plain, options = _registry(name), [], dict[str, Any]()
+    for argument in arguments:
+        if name == "sweep" and (axis := _AXIS.fullmatch(argument)):
+            options.setdefault(axis[1], {})[axis[2]] = axis[3]
+        elif "network" in COMMANDS[name].options and (parameter := _PARAMETER.fullmatch(argument)):
+            options[parameter[1]] = parameter[2]
+        else:
+            plain.append(argument)
     try:
-        _, *operands = registry([name, *(a for a in arguments if a not in {axis[0] for axis in axes})])
+        _, *operands = registry([name, *plain])
     except flags.UnrecognizedFlagError as error:
-        check_choice("option", f"--{error.flagname}", [f"--{flag}" for flag in _own_flags(name)])
-        raise
-    if operands and not command.operands:
+        if error.flagname.removeprefix("config.") not in OPTIONS.keys() - COMMANDS[name].options:
+            check_choice("option", f"--{error.flagname}", [f"--{flag}" for flag in registry])
+        raise InputError(f"{name} has no use for --{error.flagname}. See `jaxflow {name} --help`.") from error
+    if operands and not COMMANDS[name].operands:
         raise InputError(f"Unexpected argument {operands[0]!r}. Options look like --config.NAME=VALUE.")
-    if foreign := [option for option in OPTIONS if registry[option].present and option not in command.options]:
-        raise InputError(f"{name} has no option --{foreign[0]}. See `jaxflow {name} --help`.")
-    if not registry.workdir and not registry.dry_run:
+    given = {flag: value for flag, value in registry.flag_values_dict().items() if value is not None}
+    options |= {"preset" if flag == "config" else flag.removeprefix("config."): value for flag, value in given.items()}
+    if "workdir" in registry and not options.get("workdir") and not options.get("dry_run"):
         raise InputError(f"{name} needs --workdir=DIR, the folder for its results.")
-
-    layer = layer_from(command.defaults)
-    for preset in registry.config or ():
-        layer = layer.under(read_preset(Path(preset).expanduser()))
-    layer = layer.under(
-        Layer({field: registry[flag].value for field, flag in _FLAGS.items() if registry[flag].present})
-    )
-    for axis in axes:
-        layer = layer.under(Layer({}, Layer().grids | {axis[1]: [parse_axis(axis[2], axis[3])]}))
-    if any(layer.grids.values()) and not command.grids:
-        raise InputError(f"The preset has a grid, which {name} does not run. Use `jaxflow sweep`.")
-    config = config_from(layer)
 
     logging.basicConfig(format="%(levelname)s: %(message)s")  # before a library's import sets its own
     if not sys.stderr.isatty():  # a job's log would get ten lines a second
         os.environ.setdefault("TQDM_MININTERVAL", "30")
-    from jaxflow.cli.process import running  # JAX and tqdm are imported only now
+    from jaxflow.cli import calls, process  # JAX and tqdm are imported only now
 
-    with running(config):
-        module = importlib.import_module(f"jaxflow.cli.{name}")
-        module.run(config, Path(registry.workdir or ".").expanduser(), *operands)
-
-
-def _own_flags(name: str) -> list[str]:
-    command = COMMANDS[name]
-    return ["workdir", *["config"] * bool(command.fields), *map(_FLAGS.__getitem__, command.options + command.fields)]
+    with process.running():
+        print(calls.call(name, operands, options))
 
 
 def _overview() -> str:
@@ -119,11 +102,14 @@ def _overview() -> str:
 
 
 def _help(name: str) -> str:
-    def usage_of(flag: Any) -> str:
-        return flag.name if flag.default is None else f"{flag.name}={flag.default_unparsed}"
-
     command, registry = COMMANDS[name], _registry(name)
-    meanings = {usage_of(registry[flag]): registry[flag].help for flag in _own_flags(name)}
-    options = [f"  --{u}\n      {meaning}" for u, meaning in ((_GRID_HELP if command.grids else {}) | meanings).items()]
+    meanings = dict(list(_PATTERNS.items())[: 3 if name == "sweep" else "defense" in command.options])
+    for flag in registry:
+        field = flag.removeprefix("config.")
+        default = OPTIONS[field].default if field in OPTIONS else registry[flag].default
+        default = DEMO.get(field, default) if name == "demo" else default
+        text = ",".join(map(str, default)) if isinstance(default, tuple) else "" if default is None else str(default)
+        meanings[flag + f"={text}" * bool(text)] = registry[flag].help
+    options = [f"  --{usage}\n      {meaning}" for usage, meaning in meanings.items()]
     usage = f"Usage: jaxflow {name} [OPTIONS] {command.operands}".rstrip()
     return "\n".join([usage, "", command.summary, "", "Example:", f"  {command.example}", "", "Options:", *options])

@@ -3,11 +3,10 @@
 import collections
 import dataclasses
 import functools
-import hashlib
 import logging
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import jax.numpy as jnp
@@ -18,7 +17,7 @@ from jaxflow.arrays import Frames, Size, size_of
 from jaxflow.data.flow_files import GroundTruth, read_flow
 from jaxflow.data.images import read_image, resize_image
 from jaxflow.data.loader import prefetch
-from jaxflow.data.outlines import outline
+from jaxflow.data.signatures import file_signature
 from jaxflow.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -37,13 +36,18 @@ class Dataset:
     # The example at an index, in a size, with or without its ground truth. Called from several threads.
     read: Callable[[int, Size | None, bool], Example]
     size: Size | None = None  # frames are stretched to this; None keeps each example's own
-    fingerprint: str = ""  # tells other data apart, wherever the files lie
-    outline: Callable[[int], Hashable] = lambda _: None  # cheap, and alike for the sound examples of one size
+    label: str = ""  # KIND:PATH
+    source: tuple = ()  # with the names, the size and the files' contents, all that decides the examples
+    files: Sequence[Path] = ()
+    signature: Callable[[int], Hashable] = lambda _: None  # cheap, and alike for the sound examples of one size
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def __getitem__(self, index: int) -> Example:
+    def __getitem__(self, index: int | slice) -> Any:
+        """An `Example`, or for a slice a `Dataset`."""
+        if isinstance(index, slice):
+            return self._part(range(len(self))[index])
         return self.read(range(len(self))[index], self.size, True)
 
     def frames(self, index: int) -> UInt8[Array | np.ndarray, "t h w 3"]:
@@ -52,25 +56,21 @@ class Dataset:
 
     @functools.cached_property
     def sizes(self) -> list[Size]:
-        """Of the frames, in their order. Reading an example of each outline also refuses a cut or misfit file."""
-        specimens = sorted({self.outline(index): index for index in reversed(range(len(self)))}.values())
+        """Of the frames, in their order. Reading an example of each signature also refuses a cut or misfit file."""
+        specimens = sorted({self.signature(index): index for index in reversed(range(len(self)))}.values())
         return list(dict.fromkeys(prefetch(lambda index: size_of(self[index].frames), specimens)))
-
-    def first(self, count: int) -> "Dataset":
-        return self._part(range(len(self))[:count], f"first {count}")
 
     def sample(self, count: int) -> "Dataset":
         """Up to `count` examples, evenly spread."""
-        places = np.unique(np.linspace(0, len(self) - 1, count).round().astype(int)).tolist()
-        return self._part(places, f"{count} spread")
+        return self._part(np.unique(np.linspace(0, len(self) - 1, count).round().astype(int)).tolist())
 
-    def _part(self, places: Sequence[int], description: str) -> "Dataset":
-        return Dataset(
-            [self.names[place] for place in places],
-            lambda index, *how: self.read(places[index], *how),
-            self.size,
-            f"{self.fingerprint}, {description}",
-            lambda index: self.outline(places[index]),
+    def _part(self, places: Sequence[int]) -> "Dataset":
+        return dataclasses.replace(
+            self,
+            names=[self.names[place] for place in places],
+            read=lambda index, *how: self.read(places[index], *how),
+            label=f"{self.label} ({len(places)} pairs)",
+            signature=lambda index: self.signature(places[index]),
         )
 
 
@@ -86,7 +86,7 @@ def from_files(
     examples: Sequence[Files], size: Size | None = None, read_truth: Callable[[Path], GroundTruth] = read_flow
 ) -> Dataset:
     """Files are paired by name, so a missing one costs its own example and shifts no other."""
-    exists, outline_of = functools.cache(Path.exists), functools.cache(outline)  # examples share their frames
+    exists, signature = functools.cache(Path.exists), functools.cache(file_signature)  # examples share frames
     whole = [files for files in examples if all(map(exists, files.frames))]
     if len(whole) < len(examples):
         missing = next(path for files in examples for path in files.frames if not exists(path))
@@ -108,14 +108,26 @@ def from_files(
     if count > 1:
         raise InputError(f"{count} frames are called {name}, so their results would be mixed up. Rename them.")
     paths = list(dict.fromkeys(path for files in whole for path in present(files)))
-    return Dataset(names, read, size, fingerprint(names, paths), lambda i: tuple(map(outline_of, present(whole[i]))))
+    return Dataset(names, read, size, files=paths, signature=lambda i: tuple(map(signature, present(whole[i]))))
 
 
-def fingerprint(names: Sequence[str], paths: Sequence[Path]) -> str:
-    """From the names, the files' lengths and the start of the first file. To hash them all would take minutes."""
-    with paths[0].open("rb") as file:
-        start = file.read(2**20)
-    return hashlib.sha256(start + ascii((names, [path.stat().st_size for path in paths])).encode()).hexdigest()
+def from_examples(items: Sequence[Any]) -> Dataset:
+    """Each item is an `Example`, or frames alone: [T, H, W, 3], as uint8 or as floats in [0, 1]."""
+    examples = []
+    for index, item in enumerate(items):
+        name, frames, truth = item if isinstance(item, Example) else (f"{index:06}", item, None)
+        frames = np.asarray(frames)
+        if frames.dtype.kind == "f" and ((frames >= 0) & (frames <= 1)).all():
+            frames = np.round(255 * frames).astype(np.uint8)
+        if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[-1] != 3:
+            raise InputError(f"The frames of example {name} must be [T, H, W, 3], as uint8 or as floats in [0, 1].")
+        examples.append(Example(name, frames, truth))
+
+    def read(index: int, size: Size | None, labelled: bool) -> Example:
+        return examples[index]._replace(frames=stack_frames(list(np.asarray(examples[index].frames)), size))
+
+    names = [example.name for example in examples]
+    return Dataset(names, read, source=tuple(examples), signature=lambda index: examples[index].frames.shape)
 
 
 def halved(dataset: Dataset) -> Dataset:

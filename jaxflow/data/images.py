@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -64,7 +65,7 @@ def to_bytes(image: Float[Array | np.ndarray, "h w channels"]) -> UInt8[np.ndarr
     return np.round(255 * np.clip(np.nan_to_num(np.asarray(image)), 0, 1)).astype(np.uint8)
 
 
-def write_image(path: Path, image: Float[Array | np.ndarray, "h w channels"]) -> None:
-    """Write RGB or RGBA in [0, 1] with 8 bits."""
+def write_image(path: Path, image: Float[Array | np.ndarray, "h w channels"], **options: Any) -> None:
+    """Write RGB or RGBA in [0, 1] with 8 bits. The options are Pillow's."""
     with replacing(path) as draft:
-        PIL.Image.fromarray(to_bytes(image)).save(draft, compress_level=3)
+        PIL.Image.fromarray(to_bytes(image)).save(draft, compress_level=3, **options)

@@ -78,7 +78,7 @@ def open_dataset(description: str, *, size: Size | None = None, frame_count: int
         dataset = _procedural(place, frame_count)
     else:
         dataset = _STORED_KINDS[kind](Path(place).expanduser(), frame_count)
-    return dataclasses.replace(dataset, size=size or dataset.size, fingerprint=f"{kind}:{dataset.fingerprint}")
+    return dataclasses.replace(dataset, size=size or dataset.size, label=description, source=(kind, *dataset.source))
 
 
 def _procedural(choice: str, frame_count: int) -> Dataset:
@@ -94,4 +94,4 @@ def _procedural(choice: str, frame_count: int) -> Dataset:
         truth = GroundTruth(flow, jnp.ones(size_of(flow), bool))
         return Example(names[index], jnp.round(255 * frames).astype(jnp.uint8), truth)
 
-    return Dataset(names, read, PROCEDURAL_SIZE, choice)
+    return Dataset(names, read, PROCEDURAL_SIZE, source=(choice,))

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from jaxflow.arrays import Size
-from jaxflow.data.dataset import Dataset, Example, fingerprint, stack_frames
+from jaxflow.data.dataset import Dataset, Example, stack_frames
 from jaxflow.data.images import check_size
 from jaxflow.errors import InputError
 
@@ -25,7 +25,7 @@ def video(path: Path, frame_count: int) -> Dataset:
     def read(index: int, size: Size | None, labelled: bool) -> Example:
         return Example(names[index], stack_frames(reader.frames(range(index, index + frame_count)), size), None)
 
-    return Dataset(names, read, None, fingerprint(names, [path]))
+    return Dataset(names, read, files=[path])
 
 
 class _Reader:

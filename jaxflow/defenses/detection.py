@@ -47,8 +47,8 @@ def normalise(field: Field) -> Field:
 
 def block_votes(field: Field, block_size: int, overlap: int, threshold: Level) -> Field:
     """For each pixel, how many of the blocks that hold it have a mean above the threshold."""
-    if not 0 <= overlap < block_size:
-        raise InputError(f"overlap is {overlap}, but must be from 0 to below block_size ({block_size}).")
+    if not 0 <= overlap < block_size <= 1024:
+        raise InputError(f"overlap ({overlap}) must be from 0 to below block_size ({block_size}), and that up to 1024.")
     stride = block_size - overlap
 
     def blocks(length: int) -> tuple[tuple[int, int], Array]:

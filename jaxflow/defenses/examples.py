@@ -4,14 +4,15 @@ import cv2
 import jax.numpy as jnp
 import numpy as np
 
-from jaxflow import defaults
 from jaxflow.arrays import Image
 from jaxflow.defenses.wrapping import on_host
 from jaxflow.errors import InputError
 
 
-def jpeg(image: Image, *, jpeg_quality: int = defaults.JPEG_QUALITY) -> Image:
+def jpeg(image: Image, *, jpeg_quality: int = 50) -> Image:  # The quality, from 1 to 100.
     """Compress and decompress. The gradient passes straight through."""
+    if not 1 <= jpeg_quality <= 100:
+        raise InputError(f"jpeg_quality is {jpeg_quality}, but must be from 1 to 100.")
 
     def round_trip(image: np.ndarray) -> np.ndarray:
         pixels = np.round(255 * np.clip(image[..., ::-1], 0, 1)).astype(np.uint8)
@@ -21,7 +22,7 @@ def jpeg(image: Image, *, jpeg_quality: int = defaults.JPEG_QUALITY) -> Image:
     return on_host(round_trip)(image)
 
 
-def median(image: Image, *, median_size: int = defaults.MEDIAN_SIZE) -> Image:
+def median(image: Image, *, median_size: int = 3) -> Image:  # Side of the window: 1, 3, 5 or 7.
     """Each channel's median in a square window. The gradient is the true one: it goes to the pixel that is taken."""
     if median_size not in (1, 3, 5, 7):
         raise InputError(f"median_size is {median_size}, but must be 1, 3, 5 or 7.")

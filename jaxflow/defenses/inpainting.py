@@ -18,12 +18,12 @@ ILP_ORDER = 2
 def ilp(
     image: Image,
     *,
-    block_size: int = defaults.BLOCK_SIZE,
-    overlap: int = defaults.OVERLAP,
-    threshold: Level = defaults.THRESHOLD,
-    scale: Level = defaults.ILP_SCALE,
-    pixel_threshold: Level = defaults.ILP_PIXEL_THRESHOLD,
-    radius: int = defaults.TELEA_RADIUS,
+    block_size: int = defaults.BLOCK_SIZE,  # Side of the detection blocks.
+    overlap: int = defaults.OVERLAP,  # Overlap of the detection blocks.
+    threshold: Level = defaults.THRESHOLD,  # Mean normalised derivative above which a block is flagged.
+    scale: Level = defaults.ILP_SCALE,  # Factor on the flagged derivatives.
+    pixel_threshold: Level = defaults.ILP_PIXEL_THRESHOLD,  # Scaled derivative above which a pixel is inpainted.
+    radius: int = 5,  # Radius of Telea's inpainting.
     inpainter: bpda.Inpainter | None = None,
 ) -> Image:
     """Inpaint the image where its second derivatives are dense.

@@ -1,32 +1,32 @@
 """A defended network: a pytree that is called like a network."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
-from jaxflow.arrays import Features, Flow, FlowFunction, Frames, Image, Size, size_of
+from jaxflow.arrays import Features, Flow, FlowFunction, Frames, Size, size_of
 from jaxflow.defenses import bpda
-from jaxflow.defenses.wrapping import has_parameter
+from jaxflow.defenses.wrapping import parameters_of, takes_frames
 from jaxflow.errors import InputError
 from jaxflow.networks.network import Network
 from jaxflow.ops import memory
-from jaxflow.ops.padding import Margins, crop, pad
-
-Overlays: TypeAlias = Float[Array, "*times h w 4"]  # one for all the frames, or one for each
+from jaxflow.ops.padding import Margins, crop
 
 
 @jax.tree_util.register_pytree_node_class
 class Pipeline:
-    """Defends each frame on its own, then estimates the flow.
+    """Defends the frames, then estimates the flow.
 
     Args:
         network: Any function or callable pytree from frames [T, H, W, 3] to flow [H, W, 2].
-        defense: Any function or callable pytree from an image to an image, or None. One that has a parameter
-            `key` is random: the pipeline then needs a key, and gives each frame its own.
-        pad_first: Pad to a built-in network's size before pasting and defending, as the paper's code does.
+        defense: Any function or callable pytree from an image to an image, or None. One whose first parameter is
+            named `frames` gets them all at once. One that has a parameter `key` is random: the pipeline then needs
+            a key, and gives each call its own.
+        pad_first: Pad to a built-in network's size before attacking and defending, as the paper's code does.
             That shifts the defense's block grid.
         straight_through: Take the identity for the defense's gradient, whatever rule it has.
     """
@@ -34,29 +34,30 @@ class Pipeline:
     def __init__(
         self,
         network: FlowFunction,
-        defense: Callable[..., Image] | None = None,
+        defense: Callable[..., Array] | None = None,
         *,
         pad_first: bool = False,
         straight_through: bool = False,
     ) -> None:
         self.network, self.defense = _as_pytree(network), _as_pytree(defense)
         self.pad_first, self.straight_through = pad_first, straight_through
-        self.random, self.frame_count = has_parameter(defense, "key"), getattr(network, "frame_count", 2)
+        self.random, self.joint = "key" in parameters_of(defense), takes_frames(defense)
+        self.frame_count = getattr(network, "frame_count", 2)
 
-    def __call__(self, frames: Frames, overlay: Overlays | None = None, key: PRNGKeyArray | None = None) -> Flow:
-        """The flow, with the overlay pasted into the frames if there is one."""
+    def __call__(self, frames: Frames, key: PRNGKeyArray | None = None, clean: Frames | None = None) -> Flow:
+        """The flow. If the frames are attacked ones, `pad_first` takes its padding from the `clean` ones."""
         # Two programs unless the caller jits them into one: pipelines then share the network's, the slow one
         # to compile, and it holds no host callback that would keep it out of the compilation cache.
-        return _estimate(self.network, self._network_input(frames, overlay, key), self._margins(size_of(frames)))
+        return _estimate(self.network, self._network_input(frames, key, clean), self._margins(size_of(frames)))
 
-    def defended(self, frames: Frames, overlay: Overlays | None = None, key: PRNGKeyArray | None = None) -> Frames:
+    def defended(self, frames: Frames, key: PRNGKeyArray | None = None, clean: Frames | None = None) -> Frames:
         """The frames as the network sees them."""
-        return crop(self._network_input(frames, overlay, key), self._margins(size_of(frames)))
+        return crop(self._network_input(frames, key, clean), self._margins(size_of(frames)))
 
-    def features(self, frames: Frames, overlay: Overlays | None = None, key: PRNGKeyArray | None = None) -> Features:
+    def features(self, frames: Frames, key: PRNGKeyArray | None = None, clean: Frames | None = None) -> Features:
         """What the network matches between the defended frames."""
         self.check_features()
-        return self.network.features(self.defended(frames, overlay, key))
+        return self.network.features(self.defended(frames, key, clean))
 
     def check_features(self) -> None:
         if not self.has_features:
@@ -85,36 +86,42 @@ class Pipeline:
         return (0, 0), (0, 0)
 
     @jax.jit
-    def _network_input(self, frames: Array, overlay: Array | None, key: Array | None) -> Array:
-        margins = self._margins(size_of(frames))
+    def _network_input(self, frames: Array, key: Any, clean: Array | None) -> Array:
+        (top, _), (left, _) = margins = self._margins(size_of(frames))
         if any(map(any, margins)):
-            frames = self.network.pad(frames)
-        if overlay is not None:
-            frames = paste(frames, pad(overlay, margins))
+            padded = self.network.pad(frames if clean is None else clean)
+            frames = jax.lax.dynamic_update_slice(padded, frames, (0, top, left, 0))
         if self.defense is None:
             return frames
         if self.random and key is None:
             raise InputError("The defense is random, so call the pipeline with key=jax.random.key(SEED).")
-        keys = {"key": jax.random.split(key, len(frames))} if self.random and key is not None else {}
+        keys = {"key": key if self.joint else jax.random.split(key, len(frames))} if self.random else {}
+        defend = self.defense if self.joint else jax.vmap(self.defense)
         if self.straight_through:
-            defended = jax.vmap(self.defense)(jax.lax.stop_gradient(frames), **keys)
-            return bpda.clip(bpda.straight_through(frames, defended))
-        return bpda.clip(jax.vmap(self.defense)(frames, **keys))
+            return bpda.clip(bpda.straight_through(frames, defend(jax.lax.stop_gradient(frames), **keys)))
+        return bpda.clip(defend(frames, **keys))
 
     def tree_flatten(self) -> tuple[tuple[Any, Any], tuple]:
-        return (self.network, self.defense), (self.pad_first, self.straight_through, self.random, self.frame_count)
+        fixed = tuple(item for item in vars(self).items() if item[0] not in ("network", "defense"))
+        return (self.network, self.defense), fixed
 
     @classmethod
     def tree_unflatten(cls, fixed: tuple, children: Any) -> "Pipeline":
         pipeline = object.__new__(cls)  # JAX also rebuilds pytrees around placeholders
-        pipeline.network, pipeline.defense = children
-        pipeline.pad_first, pipeline.straight_through, pipeline.random, pipeline.frame_count = fixed
+        vars(pipeline).update(fixed, network=children[0], defense=children[1])
         return pipeline
 
 
-def paste(frames: Frames, overlay: Overlays) -> Frames:
-    overlay = overlay.reshape(-1, *overlay.shape[-3:])
-    return (1 - overlay[..., 3:]) * frames + overlay[..., 3:] * overlay[..., :3]
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class StaticFunction:
+    """A function and some of its keywords as a pytree without leaves, which `jax.jit` takes as an argument."""
+
+    function: Callable
+    keywords: tuple[tuple[str, Any], ...] = ()
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.function(*arguments, **dict(self.keywords), **keywords)
 
 
 @jax.jit(static_argnums=2)
@@ -123,5 +130,4 @@ def _estimate(network: FlowFunction, frames: Array, margins: Margins) -> Array:
 
 
 def _as_pytree(function: Any) -> Any:
-    """A plain function is no valid argument of `jax.jit`; wrapped, it is a pytree without leaves."""
-    return jax.tree_util.Partial(function) if jax.tree_util.all_leaves([function]) else function
+    return StaticFunction(function) if jax.tree_util.all_leaves([function]) else function

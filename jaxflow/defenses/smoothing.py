@@ -14,11 +14,11 @@ LGS_ORDER = 1
 def lgs(
     image: Image,
     *,
-    block_size: int = defaults.BLOCK_SIZE,
-    overlap: int = defaults.OVERLAP,
-    threshold: Level = defaults.THRESHOLD,
-    smoothing: Level = defaults.LGS_SMOOTHING,
-    filter_gradient: str = "votes",
+    block_size: int = defaults.BLOCK_SIZE,  # Side of the detection blocks.
+    overlap: int = defaults.OVERLAP,  # Overlap of the detection blocks.
+    threshold: Level = defaults.THRESHOLD,  # Mean normalised derivative above which a block is flagged.
+    smoothing: Level = 15.0,  # Strength of the darkening.
+    filter_gradient: str = "votes",  # Backward rule of the block filter: votes or identity.
 ) -> Image:
     """Darken the image where its first derivatives are dense: I · (1 − clip(smoothing · F, 0, 1)).
 

@@ -1,7 +1,7 @@
 """Defenses that are written in NumPy or OpenCV, and defenses that draw random numbers."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -9,25 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxflow.arrays import Image
 from jaxflow.errors import InputError
 from jaxflow.ops.host import call_on_host
 
 
 def on_host(
     function: Callable[..., np.ndarray], backward: Callable[..., np.ndarray] | None = None
-) -> Callable[..., Image]:
+) -> Callable[..., Array]:
     """A defense from a NumPy function, which several threads may call at once.
 
     Args:
         function: From a float32 RGB image [H, W, 3] in [0, 1] to another. If it has a parameter `rng`, it gets
-            a NumPy generator, and the defense is a random one.
+            a NumPy generator, and the defense is a random one. If its first parameter is named `frames`, it gets
+            and returns all of them, [T, H, W, 3].
         backward: `backward(image, cotangent)` gives the image's cotangent. If it has a parameter `rng`, it gets
             the generator that `function` got, in the same state. By default the cotangent passes straight through.
     """
 
     def checked(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-        random = has_parameter(function, "rng")
+        random = "rng" in parameters_of(function)
 
         def call(seed: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
             keywords = {"rng": np.random.default_rng(seed)} if random else {}
@@ -49,17 +49,23 @@ def on_host(
 
     defend.defvjp(lambda image, seed: (defend(image, seed), (image, seed)), pull_back)
 
-    def random_defense(image: Image, *, key: PRNGKeyArray) -> Image:
-        return defend(image, jax.random.bits(key, (2,)))
+    def defense(image: Array, key: PRNGKeyArray | None = None) -> Array:
+        return defend(image, jnp.zeros(2, jnp.uint32) if key is None else jax.random.bits(key, (2,)))
 
-    def defense(image: Image) -> Image:
-        return defend(image, jnp.zeros(2, jnp.uint32))
+    # A pipeline reads from the signature whether to pass all frames, and whether to pass a key.
+    names = ["frames" if takes_frames(function) else "image", *["key"] * ("rng" in parameters_of(function))]
+    signature = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names])
+    vars(defense)["__signature__"], defense.__name__ = signature, getattr(function, "__name__", "defense")
+    return defense
 
-    return random_defense if has_parameter(function, "rng") else defense
 
-
-def has_parameter(function: Any, name: str) -> bool:
+def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
     try:
-        return name in inspect.signature(function).parameters
+        return inspect.signature(function).parameters
     except (TypeError, ValueError):  # None, or a compiled function without a signature
-        return False
+        return {}
+
+
+def takes_frames(defense: Any) -> bool:
+    """Whether the defense wants all frames at once, and not one image at a time."""
+    return next(iter(parameters_of(defense)), None) == "frames"

@@ -1,5 +1,5 @@
-"""Quality and robustness of defended networks."""
+"""The clean error and the robustness of defended networks."""
 
-from jaxflow.evaluation.scoring import Evaluation, Score, evaluate
+from jaxflow.evaluation.scoring import Score, Scores, evaluate
 
-__all__ = ["Evaluation", "Score", "evaluate"]
+__all__ = ["Score", "Scores", "evaluate"]

@@ -1,8 +1,9 @@
-"""Scoring every patch against every pipeline on a dataset."""
+"""Scoring every perturbation against every pipeline on a dataset."""
 
 import math
 import os
 import zlib
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -11,26 +12,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from tqdm import tqdm
 
-from jaxflow.arrays import Flow, Frames, Overlay, Patch, Size, size_of
-from jaxflow.attack.physical import Physical, filmed
-from jaxflow.attack.placement import Placement
+from jaxflow.arrays import Flow, Patch, Size, size_of
 from jaxflow.data.dataset import Dataset, Example, unit_range
 from jaxflow.data.loader import prefetch
 from jaxflow.defenses import Pipeline
+from jaxflow.descriptions import Placement
 from jaxflow.errors import InputError
-from jaxflow.evaluation.metrics import attacked_error, quality, robustness
+from jaxflow.evaluation.metrics import attacked_error, clean_errors, robustness_error
 from jaxflow.evaluation.views import View, make_view
 from jaxflow.ops.batching import over_axis
 from jaxflow.ops.memory import in_turn, make_room_for_programs
+from jaxflow.progress import reporting, silent
+from jaxflow.threats import Perturbation, posed
 
 NO_PATCH = "none"
 _CPU_BATCH, _ACCELERATOR_BATCH = 1, 4
 
 
 class Score(NamedTuple):
-    """Quality is that of the defended network on the clean frames."""
+    """`quality_epe` is the clean EPE of the defended network, and `outlier_percent` its Fl-all."""
 
     example: str
     defense: str
@@ -44,7 +45,7 @@ class Score(NamedTuple):
 MEASURES = Score._fields[3:]
 
 
-class Evaluation(NamedTuple):
+class Scores(NamedTuple):
     scores: list[Score]
     views: dict[tuple[str, str], View]  # of the first example, by (defense, patch); NO_PATCH is the clean one
 
@@ -62,62 +63,60 @@ def full_precision() -> AbstractContextManager:
 
 def evaluate(
     pipelines: Mapping[str, Pipeline],
-    patches: Mapping[str, Patch],
+    patches: Mapping[str, Patch | Perturbation],
     dataset: Dataset,
     *,
     placement: Placement | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = False,
-) -> Evaluation:
-    """Quality and robustness for each example, pipeline and patch, in full float32, on all of this host's devices.
+) -> Scores:
+    """Score each example, pipeline and patch in full float32, on all of this host's devices.
 
     An example's pose follows from the seed and its name, so every patch and pipeline meets the same one.
     Up to `batch_size` flows are computed at once on a device: by default 4, or 1 on a CPU.
     """
-    result = Evaluation([], {})
-    parts = score_examples(pipelines, patches, dataset, placement or Placement(), seed, batch_size)
-    for part in tqdm(parts, "Scoring", len(dataset), unit="pair", disable=not progress):
-        result.scores.extend(part.scores)
-        result.views.update(part.views)
+    named = {n: p if isinstance(p, Perturbation) else posed(p, placement or Placement()) for n, p in patches.items()}
+    result = Scores([], {})
+    with reporting(None if progress else silent, "Scoring", len(dataset), "pair") as advance:
+        for part in score_examples(pipelines, named, dataset, seed, batch_size):
+            result.scores.extend(part.scores)
+            result.views.update(part.views)
+            advance()
     return result
 
 
 def score_examples(
     pipelines: Mapping[str, Pipeline],
-    patches: Mapping[str, Patch],
+    perturbations: Mapping[str, Perturbation],
     dataset: Dataset,
-    placement: Placement,
     seed: int,
     batch_size: int | None,
     start: int = 0,
-) -> Iterator[Evaluation]:
+) -> Iterator[Scores]:
     """`evaluate`, an example at a time, from the one at `start`. The devices take examples in turn."""
-    if NO_PATCH in patches:
+    if NO_PATCH in perturbations:
         raise InputError(f"The patch name {NO_PATCH!r} stands for the clean frames. Choose another.")
     devices, checked_sizes = jax.local_devices(), set()
-    batch = _flows_at_once(batch_size, len(patches))
-    replicas = [jax.device_put([*pipelines.values()], device) for device in devices]
-    on_host = jax.device_get([*patches.values()])
+    batch = _flows_at_once(batch_size, len(perturbations))
+    replicas = [jax.device_put((OrderedDict(pipelines), OrderedDict(perturbations)), device) for device in devices]
     make_room_for_programs()
 
-    def score(numbered: tuple[int, Example]) -> Evaluation:
+    def score(numbered: tuple[int, Example]) -> Scores:
         index, example = numbered
         turn = index % len(devices)
+        own_pipelines, own_perturbations = replicas[turn]
         if (size := size_of(example.frames)) not in checked_sizes:
-            for patch in patches.values():
-                placement.check(patch, size)
-            for pipeline in replicas[turn]:
-                check_memory(pipeline, size, len(patches), batch_size, turn)
+            for perturbation in perturbations.values():
+                perturbation.threat.check(size)
+            for pipeline in own_pipelines.values():
+                check_memory(pipeline, size, len(perturbations), batch_size, turn)
             checked_sizes.add(size)
         with jax.default_device(devices[turn]), full_precision():
-            key = pose_key(seed, example.name)
-            posed = (placement.place(key, patch, size) for patch in on_host)
-            overlays = {NO_PATCH: jnp.zeros((*size, 4)), **dict(zip(patches, posed, strict=True))}
-            here = dict(zip(pipelines, replicas[turn], strict=True))
             # Bound to the device, or the network would compile again for a defense that holds arrays.
             example = example._replace(frames=jax.device_put(example.frames, devices[turn]))
-            return _score_example(here, overlays, example, placement.physical, key, batch, with_views=index == 0)
+            key = pose_key(seed, example.name)
+            return _score_example(own_pipelines, own_perturbations, example, key, batch, with_views=index == 0)
 
     examples = prefetch(dataset.__getitem__, range(start, len(dataset)))
     return prefetch(score, enumerate(examples, start), threads=len(devices))
@@ -140,47 +139,42 @@ def _flows_at_once(batch_size: int | None, patches: int) -> int:
 
 def _score_example(
     pipelines: Mapping[str, Pipeline],
-    overlays: Mapping[str, Overlay],
+    perturbations: Mapping[str, Perturbation],
     example: Example,
-    physical: Physical,
     key: PRNGKeyArray,
     batch_size: int,
     with_views: bool,
-) -> Evaluation:
+) -> Scores:
     frames, pending, views = unit_range(example.frames), [], {}
     truth = example.truth if example.truth is not None and example.truth.valid.any() else None
-    on_device = jax.device_put(truth)
+    on_device, needs_flow = jax.device_put(truth), any(p.threat.needs_flow for p in perturbations.values())
     for defense, pipeline in pipelines.items():
-        # A moving patch needs the clean flow first. Otherwise that goes into a batch with the others.
-        flows = {NO_PATCH: pipeline(frames, key=key)} if physical.moving and len(overlays) > 1 else {}
-        motions, films = {}, {}
-        for name, overlay in overlays.items():
-            motions[name], films[name] = filmed(physical, key, overlay, flows.get(NO_PATCH), len(frames))
-        rest = {name: film for name, film in films.items() if name not in flows}
-        flows.update(zip(rest, _flows(pipeline, frames, [*rest.values()], key, batch_size), strict=True))
-        clean = (None, None) if truth is None else quality(flows[NO_PATCH], on_device)
-        for name in list(overlays)[1:]:
-            moved = robustness(flows[NO_PATCH], flows[name], overlays[name])
-            wrong = None if truth is None else attacked_error(flows[name], on_device, overlays[name], motions[name])
-            pending.append((defense, name, (*clean, moved, wrong)))
-        if len(overlays) == 1:
-            pending.append((defense, NO_PATCH, (*clean, None, None)))
-        for name, overlay in overlays.items() if with_views else ():
-            seen = pipeline.defended(frames, films[name], key)[-2]
-            views[defense, name] = make_view(seen, flows[name], overlay, truth)
+        # The clean flow goes into a batch with the others, unless a threat needs it first.
+        flows = {NO_PATCH: pipeline(frames, key, frames)} if needs_flow else {}
+        attacked = {NO_PATCH: (frames, jnp.ones(size_of(frames), bool))}
+        attacked |= {name: one.apply(frames, key, flows.get(NO_PATCH)) for name, one in perturbations.items()}
+        rest = {name: inputs for name, (inputs, _) in attacked.items() if name not in flows}
+        flows.update(zip(rest, _flows(pipeline, [*rest.values()], key, frames, batch_size), strict=True))
+        clean = flows[NO_PATCH]
+        errors = clean_errors(clean, on_device) if truth else (None, None)
+        for name, (threat, _) in perturbations.items():
+            error = attacked_error(flows[name], *threat.ground_truth(on_device, key, clean)) if truth else None
+            pending.append((defense, name, (*errors, robustness_error(clean, flows[name], attacked[name][1]), error)))
+        if not perturbations:
+            pending.append((defense, NO_PATCH, (*errors, None, None)))
+        for name, (inputs, visible) in attacked.items() if with_views else ():
+            views[defense, name] = make_view(pipeline.defended(inputs, key, frames)[-2], flows[name], visible, truth)
     # Fetched only now, so that the device has the whole example queued.
-    return Evaluation([Score(example.name, *row[:2], *jax.tree.map(float, row[2])) for row in pending], views)
+    return Scores([Score(example.name, *row[:2], *jax.tree.map(float, row[2])) for row in pending], views)
 
 
-def _flows(
-    pipeline: Pipeline, frames: Frames, overlays: Sequence[Array], key: PRNGKeyArray, batch_size: int
-) -> Iterator[Flow]:
+def _flows(pipeline: Pipeline, inputs: Sequence[Array], key: PRNGKeyArray, clean: Array, most: int) -> Iterator[Flow]:
     """In batches of one size, so that the network compiles once for all defenses.
 
-    A random defense draws the same numbers for each, so that its noise is not counted as a patch's work.
+    A random defense draws the same numbers for each, so that its noise is not counted as an attack's work.
     """
-    size = math.ceil(len(overlays) / math.ceil(len(overlays) / batch_size))
-    for start in range(0, len(overlays), size):
-        batch = list(overlays[start : start + size])
+    size = math.ceil(len(inputs) / math.ceil(len(inputs) / most))
+    for start in range(0, len(inputs), size):
+        batch = list(inputs[start : start + size])
         filled = jnp.stack(batch + batch[-1:] * (size - len(batch)))
-        yield from in_turn(over_axis(lambda overlay: pipeline(frames, overlay, key))(filled))[: len(batch)]
+        yield from in_turn(over_axis(lambda frames: pipeline(frames, key, clean))(filled))[: len(batch)]

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Array, Bool, Float, UInt8
 
-from jaxflow.arrays import Flow, Image, Overlay, size_of
-from jaxflow.attack.placement import outside
+from jaxflow.arrays import Flow, Image, size_of
 from jaxflow.data.flow_files import GroundTruth
 from jaxflow.data.images import resize_image, to_bytes
 
@@ -16,11 +15,11 @@ _LONGEST_SIDE = 640
 class View(NamedTuple):
     frame: UInt8[np.ndarray, "h w 3"]
     flow: Float[np.ndarray, "h w 2"]  # in pixels of the frames that were scored
-    covered: Bool[np.ndarray, "h w"]  # by the patch
+    covered: Bool[np.ndarray, "h w"]  # by the threat
     truth: Float[np.ndarray, "h w 2"]  # NaN where it is unknown
 
 
-def make_view(frame: Image, flow: Flow, overlay: Overlay, truth: GroundTruth | None) -> View:
+def make_view(frame: Image, flow: Flow, visible: Bool[Array | np.ndarray, "h w"], truth: GroundTruth | None) -> View:
     h, w = size_of(frame)
     stride = -(-max(h, w) // _LONGEST_SIDE)
     rows, columns = np.arange(0, h, stride), np.arange(0, w, stride)
@@ -33,6 +32,6 @@ def make_view(frame: Image, flow: Flow, overlay: Overlay, truth: GroundTruth | N
     return View(
         resize_image(to_bytes(frame), (len(rows), len(columns))),
         np.asarray(flow)[::stride, ::stride].astype(np.float16),
-        ~np.asarray(outside(overlay))[::stride, ::stride],
+        ~np.asarray(visible)[::stride, ::stride],
         known.astype(np.float16),
     )

@@ -1,5 +1,6 @@
 """Calling NumPy code from inside a JAX program."""
 
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,6 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+
+if jax.config.values["jax_num_cpu_devices"] > 1 or "platform_device_count" in os.environ.get("XLA_FLAGS", ""):
+    # With no more threads than CPU devices, a host callback waits for ever for the copy of its input.
+    os.environ.setdefault("PJRT_NPROC", str(max(16, 2 * (os.cpu_count() or 1))))
 
 
 def call_on_host(function: Callable[..., Any], result: Any, *arrays: Array, threads: int = 0) -> Array:

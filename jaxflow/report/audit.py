@@ -1,22 +1,21 @@
 """An audit's findings in words, tables and figures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxflow.evaluation.statistics import Estimate
+from jaxflow.evaluation.results import Findings, ResultData
 from jaxflow.report import pictures
 from jaxflow.report.gallery import Exhibit
-from jaxflow.report.series import Series
 from jaxflow.report.summary import Summary, cell_text
 from jaxflow.report.tables import Table
-from jaxflow.runs.results import Findings, Results
 
 _MEASURES = {
-    "quality_epe": "error on clean frames (px)",
-    "robustness_epe": "robustness under it (px)",
-    "attacked_epe": "error under it (px)",
+    "quality_epe": "clean EPE (px)",
+    "robustness_epe": "robustness EPE under it (px)",
+    "attacked_epe": "EPE under it (px)",
 }
 _MARK = np.array([255, 0, 160], np.uint8)
 
@@ -33,18 +32,17 @@ def audit_notes(findings: Findings) -> list[str]:
     return notes if findings.defense_warnings else [*notes, "No sign that the defense masks its gradient."]
 
 
-def audit_summaries(findings: Findings, series: Sequence[Series]) -> list[Summary]:
-    worst = [one for one in series if findings.worst[one.setup["defense"]] == one.patch]
-    estimates: dict[str, list[Estimate | None]] = {m: [one.estimate(m) for one in worst] for m in _MEASURES}
-    rows = [[_MEASURES[m], *(cell_text(e) if e else "" for e in found)] for m, found in estimates.items()]
+def audit_summaries(findings: Findings, cells: pd.DataFrame) -> list[Summary]:
+    worst = cells[cells["patch"] == cells["defense"].map(findings.worst)]
+    rows = [[label, *(cell_text(e) if e else "" for e in worst[measure])] for measure, label in _MEASURES.items()]
     rows.insert(1, ["worst patch", *findings.worst.values()])
-    protocol = series[0].setup["protocol"]
-    title = f"With and without the defense. Protocol {protocol}, {len(series[0].entries[0].examples)} pairs"
+    first = worst["entry"].iloc[0]
+    title = f"With and without the defense. Protocol {first.setup['protocol']}, {len(first.examples)} pairs"
     records = [
-        [protocol, one.setup["defense"], one.patch, measure, e.mean, *(e.interval or (None, None))]
-        for measure, found in estimates.items()
-        for one, e in zip(worst, found, strict=True)
-        if e
+        [cell["protocol"], cell["defense"], cell["patch"], measure, e.mean, *(e.interval or (None, None))]
+        for measure in _MEASURES
+        for _, cell in worst.iterrows()
+        if (e := cell[measure])
     ]
     header = ["protocol", "defense", "patch", "measure", "mean", "low", "high"]
     labels = ("of a clean frame", "of a frame with the worst patch", "precision on that patch", "recall on that patch")
@@ -52,18 +50,15 @@ def audit_summaries(findings: Findings, series: Sequence[Series]) -> list[Summar
         [label, "-" if share is None else f"{share:.1%}"]
         for label, share in zip(labels, findings.detection, strict=True)
     ]
+    comparison = Table(title, ["", *(f"defense: {name}" for name in findings.worst)], rows)
+    detection = Table("The pixels that the defense alters", ["", "share"], shares)
     return [
-        Summary("audit", Table(title, ["", *(f"defense: {name}" for name in findings.worst)], rows), header, records),
-        Summary(
-            "detection",
-            Table("The pixels that the defense alters", ["", "share"], shares),
-            findings.detection._fields,
-            [findings.detection],
-        ),
+        Summary("audit", comparison, header, records),
+        Summary("detection", detection, findings.detection._fields, [findings.detection]),
     ]
 
 
-def audit_exhibits(findings: Findings, results: Results) -> Iterator[Exhibit]:
+def audit_exhibits(findings: Findings, results: ResultData) -> Iterator[Exhibit]:
     if results.views:
         views = zip(("clean", "with the worst patch"), (results.views[index] for index in findings.masks), strict=True)
         marked = {("", title): np.where(v.covered[..., None], v.frame // 2 + _MARK // 2, v.frame) for title, v in views}
@@ -79,7 +74,7 @@ def _damage(findings: Findings) -> Figure:
         image = axes.imshow(damage.by_position, vmin=0, vmax=highest)
         axes.set(xticks=[], yticks=[], xlabel="position in the frame", title=label)
         curves.plot(damage.distances, damage.by_distance, "o-", label=label)
-    figure.colorbar(image, ax=maps, label="robustness (px)")
+    figure.colorbar(image, ax=maps, label="robustness EPE (px)")
     curves.set(xscale="log", xlabel="distance from the patch, up to (px)", ylabel="change of the flow (px)", ylim=0)
     curves.legend(frameon=False)
     return figure

@@ -1,15 +1,13 @@
 """A video of a patch at work: the clean and the attacked frames side by side, each above its flow."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from jaxflow.arrays import Patch, size_of
-from jaxflow.attack import Placement
-from jaxflow.attack.physical import filmed
+from jaxflow.arrays import size_of
 from jaxflow.data.dataset import Dataset, unit_range
 from jaxflow.data.images import to_bytes
 from jaxflow.data.loader import prefetch
@@ -19,28 +17,23 @@ from jaxflow.evaluation.views import View, make_view
 from jaxflow.files import replacing
 from jaxflow.report.colours import colour_scale
 from jaxflow.report.pictures import flow_picture
+from jaxflow.threats import Perturbation
 
 _FRAME_RATE = 10
 
 
-def clip_views(
-    pipeline: Pipeline, patch: Patch, dataset: Dataset, placement: Placement, seed: int
-) -> Iterator[tuple[View, View]]:
-    """The patch keeps the pose of the first example, where scoring draws one for each."""
+def clip_views(pipeline: Pipeline, threat: Perturbation, dataset: Dataset, seed: int) -> Iterator[tuple[View, ...]]:
+    """The threat keeps the draws of the first example, where scoring draws anew for each."""
     for name, pixels in zip(dataset.names, prefetch(dataset.frames, range(len(dataset))), strict=True):
-        frames, key, physical = unit_range(pixels), pose_key(seed, name), placement.physical
-        overlay = placement.place(pose_key(seed, dataset.names[0]), patch, size_of(frames))
+        frames, key = unit_range(pixels), pose_key(seed, name)
         with full_precision():
-            clean = pipeline(frames, 0 * overlay, key)
-            _, film = filmed(physical, key, overlay, clean, len(frames))
-            attacked = pipeline(frames, film, key)
-        yield (
-            make_view(pipeline.defended(frames, 0 * overlay, key)[-2], clean, 0 * overlay, None),
-            make_view(pipeline.defended(frames, film, key)[-2], attacked, overlay, None),
-        )
+            clean = pipeline(frames, key, frames)
+            attacked, visible = threat.apply(frames, pose_key(seed, dataset.names[0]), clean)
+            halves = (frames, clean, visible | True), (attacked, pipeline(attacked, key, frames), visible)
+        yield tuple(make_view(pipeline.defended(x, key, frames)[-2], flow, mask, None) for x, flow, mask in halves)
 
 
-def write_clip(path: Path, views: Iterator[tuple[View, View]]) -> None:
+def write_clip(path: Path, views: Iterator[tuple[View, ...]], advance: Callable) -> None:
     """One colour scale, that of the first clean flow, holds throughout."""
     first = next(views)
     scale, (h, w) = colour_scale([first[0].flow]), size_of(first[0].frame)
@@ -52,5 +45,6 @@ def write_clip(path: Path, views: Iterator[tuple[View, View]]) -> None:
             for pair in itertools.chain([first], views):
                 columns = [np.vstack([view.frame, to_bytes(flow_picture(view, scale))]) for view in pair]
                 writer.write(cv2.cvtColor(np.hstack(columns), cv2.COLOR_RGB2BGR))
+                advance()
         finally:
             writer.release()

@@ -1,24 +1,23 @@
-"""Plots of numbers: losses, quality against robustness, and sweeps over a defense's parameters."""
+"""Plots of numbers: losses, clean against robustness EPE, and sweeps over parameters."""
 
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from jaxflow.evaluation.results import Candidate
 from jaxflow.files import replacing
-from jaxflow.report.labels import telling_fields, values_of
-from jaxflow.report.series import Series
-from jaxflow.runs.results import Candidate
+from jaxflow.report.cells import varying_fields
 
 _MARKERS = "ovDs^P*X"  # of the defenses in turn; the first three are the paper's
 _LOSS = "loss (lower is stronger)"
-_MEASURES = {"quality_epe": "quality (px)", "robustness_epe": "robustness (px)"}
+_MEASURES = {"quality_epe": "clean EPE (px)", "robustness_epe": "robustness EPE (px) ↓"}
 
 
 def save_figure(path: Path, figure: Figure) -> None:
@@ -56,20 +55,21 @@ def selected_losses(candidates: Sequence[Candidate]) -> Figure:
     return figure
 
 
-def trade_off(series: Sequence[Series]) -> Figure | None:
-    """Each pipeline's quality against its robustness under the attack that is aware of it (Figure 5)."""
-    points = [(s, s.estimate("robustness_epe"), s.estimate("quality_epe")) for s in series if s.is_aware]
-    placed = [(one, x.mean, y.mean) for one, x, y in points if x and y and x.mean > 0 and y.mean > 0]
-    if len(placed) < 2:
+def trade_off(cells: pd.DataFrame) -> Figure | None:
+    """Each pipeline's clean EPE against its robustness EPE under the attack that is aware of it (Figure 5)."""
+    means = _means(cells)
+    cells = cells[cells["aware"] & (cells["protocol"] == "wacv") & (means > 0).all(axis=1)]
+    if len(cells) < 2:
         return None
-    names = [n for n in telling_fields([one.setup for one, *_ in placed], ["network", "defense"]) if n != "defense"]
+    names = [name for name in varying_fields(cells, ["network", "defense"]) if name != "defense"] or ["network"]
     figure = Figure((7.5, 4.2), layout="constrained")
-    axes = figure.add_subplot(xscale="log", yscale="log", xlabel="robustness (px)", ylabel="quality (px)")
+    y, x = _MEASURES
+    axes = figure.add_subplot(xscale="log", yscale="log", xlabel=_MEASURES[x], ylabel=_MEASURES[y])
     colours: dict[str, str] = {}
-    markers = dict(zip(dict.fromkeys(one.setup["defense"] for one, *_ in placed), itertools.cycle(_MARKERS)))
-    for one, x, y in placed:
-        colour = colours.setdefault(", ".join(values_of(one.setup, names or ["network"])), f"C{len(colours) % 10}")
-        axes.plot(x, y, markers[one.setup["defense"]], color=colour, markersize=8)
+    markers = dict(zip(cells["defense"].unique(), itertools.cycle(_MARKERS)))
+    for _, cell in cells.iterrows():
+        colour = colours.setdefault(", ".join(cell[names].dropna()), f"C{len(colours) % 10}")
+        axes.plot(cell[x].mean, cell[y].mean, markers[cell["defense"]], color=colour, markersize=8)
     for axis, (low, high) in ((axes.xaxis, axes.get_xlim()), (axes.yaxis, axes.get_ylim())):
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 8 * low else range(1, 10)))
         axis.set_major_formatter(StrMethodFormatter("{x:g}"))
@@ -81,24 +81,21 @@ def trade_off(series: Sequence[Series]) -> Figure | None:
     return figure
 
 
-def parameter_plot(series: Sequence[Series], names: Sequence[str]) -> Figure:
-    """Both measures over one parameter of a defense as curves, or over two as maps."""
-    estimates = {
-        m: {tuple(s.setup[n] for n in names): e.mean for s in series if (e := s.estimate(m))} for m in _MEASURES
-    }
-    estimates = {measure: means for measure, means in estimates.items() if means}
-    figure = Figure((4.6 * max(len(estimates), 1), 3.6), layout="constrained")
-    for place, (measure, means) in enumerate(estimates.items(), 1):
-        axes = figure.add_subplot(1, len(estimates), place, xlabel=names[0], title=_MEASURES[measure])
-        if len(names) == 1:
-            axes.plot(*zip(*((key[0], mean) for key, mean in sorted(means.items())), strict=True), "o-")
+def parameter_plot(cells: pd.DataFrame, parameters: pd.DataFrame) -> Figure:
+    """Both measures over one numeric parameter as curves, or over two as maps."""
+    means = _means(cells).dropna(axis=1, how="all")
+    points, (across, *down) = parameters.join(means), parameters
+    figure = Figure((4.6 * max(len(means.columns), 1), 3.6), layout="constrained")
+    for place, measure in enumerate(means.columns, 1):
+        axes = figure.add_subplot(1, len(means.columns), place, xlabel=across, title=_MEASURES[measure])
+        if down:
+            grid = points.pivot(index=down[0], columns=across, values=measure)
+            figure.colorbar(axes.pcolormesh(grid.columns, grid.index, grid, shading="nearest"))
+            axes.set_ylabel(str(down[0]))
         else:
-            axes.set_ylabel(names[1])
-            _map(figure, axes, means)
+            axes.plot(points.set_index(across)[measure].sort_index(), "o-")
     return figure
 
 
-def _map(figure: Figure, axes: Axes, means: dict[tuple, float]) -> None:
-    across, down = (sorted(set(values)) for values in zip(*means, strict=True))
-    grid = [means.get((x, y), np.nan) for y, x in itertools.product(down, across)]
-    figure.colorbar(axes.pcolormesh(across, down, np.reshape(grid, (len(down), -1)), shading="nearest"))
+def _means(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells[list(_MEASURES)].map(lambda estimate: estimate.mean if estimate else np.nan)

@@ -4,8 +4,13 @@ Scheurer et al., "Detection Defenses", WACV 2024: Tables 1 to 3.
 Wang et al., "Displacement-Invariant Matching Cost Learning", NeurIPS 2020: Table 2 of the supplement.
 """
 
-from jaxflow import defaults
-from jaxflow.runs.results import Entry, Fields
+from collections.abc import Sequence
+
+from jaxflow.defaults import PROTOCOLS
+from jaxflow.descriptions import Placement, Setting
+from jaxflow.descriptions.names import OPTIONS
+from jaxflow.descriptions.options import options_of
+from jaxflow.evaluation.results import Entry, Fields, show
 from jaxflow.weights.catalogue import CATALOGUE, identify
 
 # How the authors' patch files call the networks, in the order of the tables.
@@ -18,7 +23,7 @@ PATCH_PREFIXES = {
     "gma": "GMA",
     "flowformer": "FlowFormer",
 }
-_QUALITY = {
+_CLEAN = {
     "none": (15.42, 11.10, 24.03, 13.26, 0.63, 0.61, 0.62),
     "lgs": (16.70, 13.13, 25.15, 14.61, 1.42, 1.55, 1.42),
     "ilp": (16.46, 12.77, 24.74, 14.52, 1.36, 1.39, 1.30),
@@ -48,31 +53,9 @@ _BY_SIZE = {  # unattacked, then attacked at each size
 }
 _KITTI_PAIRS = 200
 
-_SHARED: dict[str, object] = {
-    "iterations": None,
-    "zero_flow": False,
-    "position": None,
-    "draws": None,
-    "printability": None,
-}
-_SHARED |= dict.fromkeys(("max_tilt", "max_lighting", "max_blur", "max_noise"))
-_SHARED |= dict.fromkeys(("moving", "inked", "straight_through"), False)
-_WACV_PIPELINE = _SHARED | {
-    **{"protocol": "wacv", "convention": "wacv", "pad_first": True, "size": None},
-    **{"block_size": defaults.BLOCK_SIZE, "overlap": defaults.OVERLAP, "threshold": defaults.THRESHOLD},
-    **{"smoothing": defaults.LGS_SMOOTHING, "scale": defaults.ILP_SCALE, "radius": defaults.TELEA_RADIUS},
-    **{"pixel_threshold": defaults.ILP_PIXEL_THRESHOLD, "filter_gradient": "votes"},
-}
-_WACV_PATCH = _WACV_PIPELINE | {
-    **{"patch_size": defaults.PATCH_SIZE, "max_angle": defaults.MAX_ANGLE, "max_zoom": defaults.MAX_ZOOM},
-    **{"max_brightness": 0.0, "steps": defaults.STEPS, "batch": 1, "updates": 1, "crop": None, "augment": False},
-    **{"start": "zero", "distance": "cosine", "target": "negated", "penalty_weight": defaults.PENALTY_WEIGHT},
-    **{"also_against": None, "full_gradient": False, "coarse_pose": True},
-}
-_RANJAN = _SHARED | {"protocol": "ranjan", "defense": "none", "pad_first": False, "also_against": None}
-_RANJAN |= {name: defaults.RANJAN[name] for name in ("convention", "size", "max_angle", "max_zoom", "max_brightness")}
-_RANJAN |= {name: defaults.RANJAN[name] for name in ("steps", "updates", "augment", "start")}
-_RANJAN |= {"distance": "cosine", "target": "negated", "batch": 1}
+# The options that a paper's figure allows to differ from its protocol's defaults, and those that its code changes.
+_FREE = {"network", "weights", "defense", "train_data", "eval_data", "seed", "precision", *options_of(Setting)}
+_WACV = {"convention": "wacv", "pad_first": True, "coarse_pose": True}
 
 
 def published(entry: Entry, measure: str) -> float | None:
@@ -82,28 +65,35 @@ def published(entry: Entry, measure: str) -> float | None:
     if not on_kitti or not _has_default_weights(setup):
         return None
     as_trained = origin.get("network") == network and origin.get("train_data", "kitti_raw:").startswith("kitti_raw:")
-    known_defenses = {setup["defense"], origin.get("defense", "none")} <= _QUALITY.keys()
-    if network in PATCH_PREFIXES and known_defenses and _agrees(setup, _WACV_PIPELINE):
+    known_defenses = {setup["defense"], origin.get("defense", "none")} <= _CLEAN.keys()
+    posing = ["patch_size", *options_of(Placement)]
+    if network in PATCH_PREFIXES and known_defenses and _agrees(setup, "wacv", _WACV, posing):
         column, attack = list(PATCH_PREFIXES).index(network), origin["defense"] if as_trained else entry.patch
         if measure == "quality_epe":
-            return _QUALITY[setup["defense"]][column]
+            return _CLEAN[setup["defense"]][column]
         known = as_trained or (not origin and entry.patch == "checkerboard")
-        if measure == "robustness_epe" and known and _agrees(setup, _WACV_PATCH) and _agrees(origin, _WACV_PATCH):
+        if measure == "robustness_epe" and known and _agrees(setup, "wacv", _WACV) and _agrees(origin, "wacv", _WACV):
             return _ROBUSTNESS[attack, setup["defense"]][column]
-    if network in _BY_SIZE and _agrees(setup, _RANJAN):
+    sized = ["patch_size", "crop", "coarse_pose"]
+    if network in _BY_SIZE and setup["defense"] == "none" and _agrees(setup, "ranjan", {}, sized):
         clean, *attacked = _BY_SIZE[network]
         if measure == "quality_epe":
             return clean
-        if as_trained and _agrees(origin, _RANJAN) and origin.get("patch_size") in _SIZES:
+        vanilla = as_trained and origin["defense"] == "none"
+        if vanilla and _agrees(origin, "ranjan", {}, sized) and origin.get("patch_size") in _SIZES:
             error = attacked[_SIZES.index(origin["patch_size"])]
             return {"attacked_epe": error, "difference": round(error - clean, 2)}.get(measure)
     return None
 
 
-def _agrees(fields: Fields, wanted: Fields) -> bool:
-    """In the fields that both have. JSON has turned pairs into lists."""
-    values = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-    return all(values.get(name, value) == value for name, value in wanted.items())
+def _agrees(fields: Fields, protocol: str, changes: Fields, free: Sequence[str] = ()) -> bool:
+    """Whether every option that the fields have is at the protocol's default, but for the changes and the free ones."""
+    wanted = {n: o.default for n, o in OPTIONS.items()} | {
+        "protocol": protocol,
+        **PROTOCOLS[protocol].defaults,
+        **changes,
+    }
+    return all(show(fields[name]) == show(wanted[name]) for name in (fields.keys() & OPTIONS) - _FREE - {*free})
 
 
 def _has_default_weights(setup: Fields) -> bool:

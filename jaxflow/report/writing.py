@@ -1,67 +1,59 @@
 """A work folder's report: the page, and beside it the tables as CSV and LaTeX and the figures as PNG and PDF."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from jaxflow import defaults
-from jaxflow.evaluation.scoring import MEASURES
+from jaxflow.defaults import PROTOCOLS
+from jaxflow.evaluation.results import ResultData, as_text
 from jaxflow.files import write_csv, write_text
 from jaxflow.report.audit import audit_exhibits, audit_notes, audit_summaries
-from jaxflow.report.gallery import exhibits
-from jaxflow.report.labels import column_fields, show, values_of
+from jaxflow.report.cells import cells_of
+from jaxflow.report.gallery import Exhibit, exhibits
 from jaxflow.report.page import write_page
 from jaxflow.report.plots import save_figure
-from jaxflow.report.series import series_of
 from jaxflow.report.summary import LEGEND, settings_summary, summaries
 from jaxflow.report.tables import Table
-from jaxflow.runs.results import Entry, Results
+
+_LONGEST_PRINTED = 40  # rows
 
 
-def write_report(folder: Path, results: Results) -> tuple[list[Table], list[str]]:
-    """Returns the main tables, and an audit's findings in words."""
-    series = series_of(results.entries)
-    found, figures, findings = list(summaries(series)), exhibits(results, series), []
-    if audit := results.audit:
-        found, findings = audit_summaries(audit, series) + found, audit_notes(audit)
-        figures = itertools.chain(audit_exhibits(audit, results), figures)
-    runs = [settings_summary(results.candidates)] if results.candidates else []
-    _write_scores(folder / "results.csv", results.entries)
-    for name, table, header, records in (*found, *runs):
-        write_csv(folder / "tables" / f"{name}.csv", header, records)
-        write_text(folder / "tables" / f"{name}.tex", table.latex())
-    pictures = {}
-    for name, caption, figure in figures:
-        pictures[caption] = folder / "figures" / f"{name}.png"
-        for suffix in (".png", ".pdf"):
-            save_figure(pictures[caption].with_suffix(suffix), figure)
+class Report:
+    def __init__(self, results: ResultData) -> None:
+        self.results, self.cells, audit = results, cells_of(results.entries), results.audit
+        self.summaries = [*(audit_summaries(audit, self.cells) if audit else ()), *summaries(self.cells)]
+        self.runs = [settings_summary(results.candidates)] if results.candidates else []
+        self.notes = audit_notes(audit) if audit else []
 
-    def listed(name: str) -> list[str]:
-        return list(dict.fromkeys(show(entry.setup[name]) for entry in results.entries if name in entry.setup))
+    def exhibits(self) -> Iterator[Exhibit]:
+        audit = self.results.audit
+        return itertools.chain(audit_exhibits(audit, self.results) if audit else (), exhibits(self.results, self.cells))
 
-    kinds = dict.fromkeys(data.partition(":")[0] for data in listed("eval_data"))
-    protocols = [f"Protocol {name} is that of {defaults.PROTOCOLS[name]}." for name in listed("protocol")]
-    names = dict.fromkeys(name for one in series for name in one.setup if show(one.setup[name]))
-    setup = Table("The setup of the scoring", ["field", "values"], [(name, ", ".join(listed(name))) for name in names])
-    tables = [summary.table for summary in found]
-    title = f"{', '.join(listed('network'))} on {', '.join(kinds)}"
-    write_page(
-        folder / "report.html",
-        title,
-        [*findings, LEGEND, *protocols],
-        tables,
-        pictures,
-        [*(r.table for r in runs), setup],
-    )
-    tables += [summary.table for summary in runs if any(c.strength or c.fault for c in results.candidates)]
-    return tables, findings
+    def __str__(self) -> str:
+        eventful = any(run.strength or run.fault for run in self.results.candidates)
+        tables = [summary.table for summary in self.summaries + self.runs * eventful]
+        texts = [
+            t if len(t.rows) <= _LONGEST_PRINTED else f"{t.title}\n({len(t.rows)} rows; see the page)" for t in tables
+        ]
+        return "\n\n".join([*map(str, texts), "\n".join(self.notes)]).strip()
 
+    def write(self, folder: Path) -> None:
+        scores = self.results.table
+        write_csv(folder / "results.csv", list(scores.columns), scores.to_numpy(object, na_value=None).tolist())
+        for name, table, header, records in (*self.summaries, *self.runs):
+            write_csv(folder / "tables" / f"{name}.csv", header, records)
+            write_text(folder / "tables" / f"{name}.tex", table.latex())
+        pictures = {}
+        for name, caption, figure in self.exhibits():
+            pictures[caption] = folder / "figures" / f"{name}.png"
+            for suffix in (".png", ".pdf"):
+                save_figure(pictures[caption].with_suffix(suffix), figure)
 
-def _write_scores(path: Path, entries: Sequence[Entry]) -> None:
-    names = column_fields([entry.setup for entry in entries], ["protocol", "network", "defense"])
-    rows = (
-        [example, *values_of(entry.setup, names), entry.patch, (entry.origin or {}).get("seed"), *values]
-        for entry in entries
-        for example, *values in zip(entry.examples, *(entry.measures[name] for name in MEASURES), strict=True)
-    )
-    write_csv(path, ["example", *names, "patch", "patch_seed", *MEASURES], rows)
+        setups = as_text([entry.setup for entry in self.results.entries])
+        listed = {str(name): list(values.dropna().unique()) for name, values in setups.items()}
+        kinds = dict.fromkeys(data.partition(":")[0] for data in listed["eval_data"])
+        protocols = [f"Protocol {name} is that of {PROTOCOLS[name].citation}." for name in listed["protocol"]]
+        rows = [(name, ", ".join(values)) for name, values in listed.items() if any(values)]
+        appendix = [*(runs.table for runs in self.runs), Table("The setup of the scoring", ["field", "values"], rows)]
+        title, tables = f"{', '.join(listed['network'])} on {', '.join(kinds)}", [s.table for s in self.summaries]
+        write_page(folder / "report.html", title, [*self.notes, LEGEND, *protocols], tables, pictures, appendix)

@@ -1,5 +1,6 @@
-"""Running attacks: the training loop and the work folder."""
+"""Running attacks: devices, the training loop, checkpoints, the store and the work folder."""
 
+from jaxflow.runs import process
 from jaxflow.runs.training import TrainedPatch, train_patches
 
-__all__ = ["TrainedPatch", "train_patches"]
+__all__ = ["TrainedPatch", "process", "train_patches"]

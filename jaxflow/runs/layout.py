@@ -14,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from jaxflow.attack.step import Batch, Clock, Run, prepare, update
+from jaxflow.attack.step import Batch, RunState, StepCounter, prepare, update
 from jaxflow.ops.batching import over_axis
 
 EVERYWHERE, BY_SEED, BY_RUN = PartitionSpec(), PartitionSpec("seeds"), PartitionSpec("seeds", "settings")
@@ -46,28 +46,26 @@ class Layout(NamedTuple):
         return jax.device_put(tree, NamedSharding(self.mesh, spec))
 
 
-# Both programs take the pipelines and the attack flattened: to walk a network at each call is slower than a step.
+# Both programs take the objective flattened: to walk a network at each call is slower than a step.
 
 
 @jax.jit(static_argnums=(0, 1))
-def prepare_all(mesh: Mesh, structure: Any, leaves: list[Array], clock: Clock, seeds: Array, pixels: Array) -> Batch:
-    def on_device(leaves: list[Array], clock: Clock, seeds: Array, pixels: Array) -> Batch:
-        pipelines, attack = jax.tree.unflatten(structure, leaves)
-        return over_axis(functools.partial(prepare, pipelines, attack, clock))(seeds, pixels)
+def prepare_all(mesh: Mesh, structure: Any, leaves: list, counter: StepCounter, seeds: Array, pixels: Array) -> Batch:
+    def on_device(leaves: list[Array], counter: StepCounter, *stacked: Array) -> Batch:
+        return over_axis(functools.partial(prepare, jax.tree.unflatten(structure, leaves), counter))(*stacked)
 
-    return _spread(on_device, mesh, (BY_SEED, BY_SEED), BY_SEED)(leaves, clock, seeds, pixels)
+    return _spread(on_device, mesh, (BY_SEED, BY_SEED), BY_SEED)(leaves, counter, seeds, pixels)
 
 
-@jax.jit(static_argnums=(0, 1))
-def update_all(
-    mesh: Mesh, structure: Any, leaves: list[Array], clock: Clock, seeds: Array, batch: Batch, runs: Run
-) -> tuple[Run, Array]:
-    def on_device(leaves: list[Array], clock: Clock, seeds: Array, batch: Batch, runs: Run) -> tuple[Run, Array]:
-        pipelines, attack = jax.tree.unflatten(structure, leaves)
-        one = functools.partial(update, pipelines, attack, clock)
-        return over_axis(over_axis(one, shared=2))(seeds, batch, runs)
+@jax.jit(static_argnums=(0, 1, 2))
+def update_all(mesh: Mesh, structure: Any, optimizers: tuple, *arguments: Any) -> tuple[RunState, Array]:
+    """The arguments are the objective's leaves, the step counter, the seeds, their batches and the runs."""
 
-    return _spread(on_device, mesh, (BY_SEED, BY_SEED, BY_RUN), BY_RUN)(leaves, clock, seeds, batch, runs)
+    def on_device(leaves: list[Array], counter: StepCounter, *stacked: Any) -> tuple[RunState, Array]:
+        one = functools.partial(update, jax.tree.unflatten(structure, leaves), optimizers, counter)
+        return over_axis(over_axis(one, shared=2))(*stacked)
+
+    return _spread(on_device, mesh, (BY_SEED, BY_SEED, BY_RUN), BY_RUN)(*arguments)
 
 
 def _spread(function: Callable, mesh: Mesh, inputs: tuple[PartitionSpec, ...], output: PartitionSpec) -> Callable:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxflow.descriptions.names import DEFENSE_OPTIONS, OPTIONS
 from jaxflow.errors import InputError
 from jaxflow.files import write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_record(path: Path, record: Mapping[str, Any], indent: int | None = None) -> None:
@@ -34,3 +35,9 @@ def read_record(path: Path) -> dict[str, Any]:
     if newer:
         raise InputError(f"{path} was written by a newer jaxflow. Upgrade, or choose another folder.")
     return record
+
+
+def upgraded(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Fields as a record of any version holds them. Version 1 left some unset, where later ones have the default."""
+    unset = [name for name in fields if fields[name] is None and name in OPTIONS.keys() - DEFENSE_OPTIONS]
+    return {**fields, **{name: OPTIONS[name].default for name in unset}}

@@ -1,13 +1,13 @@
 """Finished work, filed under a hash of all that decides it, so that none is done twice or taken for another.
 
-runs/KEY/         patch.png, loss.csv and, written last, run.json
+runs/KEY/         the parameters, such as patch.png; loss.csv; and, written last, run.json
 checkpoints/KEY/  a folder for each seed that is in training
 scores/KEY/       scores.json, with the examples done so far, and views.npz
 """
 
 import contextlib
-import hashlib
-import json
+import functools
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -15,62 +15,45 @@ from typing import Any
 
 import filelock
 import numpy as np
-from tqdm import tqdm
 
-from jaxflow.attack import save_patch
-from jaxflow.evaluation import Evaluation, Score
+from jaxflow.evaluation import Score, Scores
 from jaxflow.evaluation.views import View
 from jaxflow.files import replacing, write_csv
 from jaxflow.runs.records import read_record, reading, write_record
-from jaxflow.runs.training import TrainedPatch
-
-
-def key_of(description: Mapping[str, Any]) -> str:
-    """Unset fields do not count, so a new field that is unset by default keeps stored work valid."""
-    chosen = {name: value for name, value in description.items() if value or type(value) in (int, float)}
-    return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:20]
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def run_folder(self, key: str) -> Path:
-        return self.folder / "runs" / key
-
-    def checkpoints(self, key: str) -> Path:
-        return self.folder / "checkpoints" / key
+    @functools.cached_property
+    def holds_format1(self) -> bool:
+        """Keys of format version 1 have 20 digits, and later ones more."""
+        return any(
+            len(path.name) == 20 for kind in ("runs", "checkpoints", "scores") for path in self.folder.glob(f"{kind}/*")
+        )
 
     def has_run(self, key: str) -> bool:
-        return (self.run_folder(key) / "run.json").exists()
+        return (self.folder / "runs" / key / "run.json").exists()
 
-    def save_run(self, key: str, fields: Mapping[str, Any], trained: TrainedPatch) -> None:
-        folder = self.run_folder(key)
-        save_patch(folder / "patch.png", trained.patch)
-        write_csv(folder / "loss.csv", ["step", "loss"], enumerate(trained.losses.tolist(), 1))
-        write_record(folder / "run.json", {"config": dict(fields), "fault": trained.fault})
+    def finish_run(self, key: str, fields: Mapping[str, Any], losses: np.ndarray, fault: str | None) -> None:
+        """Call this once the run's parameters are in its folder."""
+        write_csv(self.folder / "runs" / key / "loss.csv", ["step", "loss"], enumerate(losses.tolist(), 1))
+        write_record(self.folder / "runs" / key / "run.json", {"config": dict(fields), "fault": fault})
 
-    def fault(self, key: str) -> str | None:
-        return read_record(self.run_folder(key) / "run.json")["fault"]
-
-    def has_scores(self, key: str) -> bool:
-        return self._progress(key)["finished"]
-
-    def scores(self, key: str) -> Evaluation | None:
+    def scores(self, key: str) -> Scores | None:
         """None unless every example is scored."""
-        record = self._progress(key)
-        if not record["finished"]:
+        if not (record := self.progress(key))["finished"]:
             return None
         scores = [Score(*row) for example in record["examples"] for row in example]
         views = read_views(self.folder / "scores" / key / "views.npz")
-        return Evaluation(scores, dict(zip(map(tuple, record["views"]), views, strict=False)))
+        return Scores(scores, dict(zip(map(tuple, record["views"]), views, strict=False)))
 
     def score(
-        self, key: str, work: Callable[[int], Iterator[Evaluation]], bar: tqdm, seconds: float, keep_views: bool
+        self, key: str, work: Callable[[int], Iterator[Scores]], advance: Callable, seconds: float, keep_views: bool
     ) -> None:
         """Go on with `work`, which scores the examples from a given one on, and keep what it yields."""
-        record, folder, saved = self._progress(key), self.folder / "scores" / key, time.monotonic()
-        bar.update(len(record["examples"]))
+        record, folder, saved = self.progress(key), self.folder / "scores" / key, time.monotonic()
 
         def save(finished: bool = False) -> float:
             write_record(folder / "scores.json", record | {"finished": finished})
@@ -82,13 +65,21 @@ class Store:
                     write_views(folder / "views.npz", list(part.views.values()))
                     record["views"] = list(part.views)
                 record["examples"].append(part.scores)
-                bar.update()
+                advance()
                 if time.monotonic() - saved >= seconds:
                     saved = save()
         except KeyboardInterrupt:
             save()
             raise
         save(finished=True)
+
+    def adopt(self, kind: str, old_key: str, key: str) -> None:
+        """Copy an earlier release's work to its present key. That happens once, so later changes are noticed."""
+        old, new = (self.folder / kind / name for name in (old_key, key))
+        with filelock.FileLock(old / ".lock") if old.exists() else contextlib.nullcontext():
+            if old.exists() and not (old / "adopted").exists() and not new.exists():
+                shutil.copytree(old, new.with_suffix(".draft"), dirs_exist_ok=True).rename(new)
+                (old / "adopted").write_text(key)
 
     @contextlib.contextmanager
     def lock(self, key: str) -> Iterator[bool]:
@@ -100,7 +91,7 @@ class Store:
                 held = bool(stack.enter_context(filelock.FileLock(self.folder / "locks" / key, blocking=False)))
             yield held
 
-    def _progress(self, key: str) -> dict[str, Any]:
+    def progress(self, key: str) -> dict[str, Any]:
         path = self.folder / "scores" / key / "scores.json"
         return read_record(path) if path.exists() else {"finished": False, "views": [], "examples": []}
 

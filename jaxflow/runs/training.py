@@ -1,7 +1,8 @@
-"""The training loop: a population of patches, fed from a dataset."""
+"""The training loop: a population of runs, fed from a dataset."""
 
 import collections
 import dataclasses
+import math
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,31 +11,45 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Float
-from tqdm import tqdm
 
-from jaxflow import defaults
 from jaxflow.arrays import Patch, size_of
-from jaxflow.attack import Attack, Setting
-from jaxflow.attack.step import Clock, Run
+from jaxflow.attack.objective import Objective, patch_objective
+from jaxflow.attack.optimizers import parameters_of, stack_settings
+from jaxflow.attack.step import RunState, StepCounter, first_state
 from jaxflow.data.dataset import Dataset
 from jaxflow.data.loader import prefetch, training_index
 from jaxflow.defenses import Pipeline
+from jaxflow.descriptions import Attack, Setting, Training
+from jaxflow.descriptions.components import protocol_values
 from jaxflow.errors import InputError
 from jaxflow.ops import memory
+from jaxflow.progress import Callback, reporting, silent
+from jaxflow.runs.batch import RunBatch, restored_runs
 from jaxflow.runs.checkpoints import State, latest_step, restore_state, save_state
-from jaxflow.runs.cohort import Cohort, first_state, runs_of
 from jaxflow.runs.layout import BY_SEED, EVERYWHERE, Layout, prepare_all, update_all
+from jaxflow.runs.process import tune_process
+from jaxflow.threats.patterns import with_pose
 
 # One run keeps a CPU busy, and the settings share their clean flow either way. An accelerator needs many.
 _CPU_POPULATION, _ACCELERATOR_POPULATION = 1, 16
 
 
+class Trained(NamedTuple):
+    seed: int
+    setting: Setting
+    parameters: np.ndarray
+    losses: Float[np.ndarray, " steps"]  # NaN where a step was skipped
+    fault: str | None  # in plain words, if the training cannot be trusted
+
+
 class TrainedPatch(NamedTuple):
+    """As `Trained`, with an RGBA patch for the parameters."""
+
     seed: int
     setting: Setting
     patch: Patch
-    losses: Float[np.ndarray, " steps"]  # NaN where a step was skipped
-    fault: str | None  # in plain words, if the training cannot be trusted
+    losses: Float[np.ndarray, " steps"]
+    fault: str | None
 
 
 def train_patches(
@@ -42,20 +57,30 @@ def train_patches(
     dataset: Dataset,
     attack: Attack | None = None,
     *,
-    settings: Sequence[Setting] = (Setting(),),
+    settings: Sequence[Setting] = (),
     seeds: Sequence[int] = (0,),
-    steps: int = defaults.STEPS,
+    steps: int | None = None,
     population: int | None = None,
     progress: bool = False,
 ) -> list[TrainedPatch]:
     """Train a patch for each seed and setting on all of this host's devices, against one pipeline or several.
 
-    Frames are stretched to the size of the dataset's first. A run's result does not depend on the others.
-    `population` is the most runs on a device at once; fewer are taken if they do not fit into its memory.
+    The setting and the steps are by default those of the attack's protocol. Frames are stretched to the size of the
+    dataset's first. `population` is the most runs on a device at once; fewer are taken if they do not fit.
     """
-    pipelines = [pipeline] if isinstance(pipeline, Pipeline) else pipeline
-    trainer = Trainer(pipelines, dataset, attack or Attack(), settings, steps, len(seeds), population)
-    return [run for row in trainer.train(seeds, label="Training" if progress else None) for run in row]
+    tune_process()
+    attack = attack or Attack()
+    objective = patch_objective([pipeline] if isinstance(pipeline, Pipeline) else pipeline, attack)
+    settings = settings or [Setting(**protocol_values(Setting, attack.protocol))]
+    steps = steps or protocol_values(Training, attack.protocol)["steps"]
+    trainer = Trainer(objective, dataset, settings, steps, len(seeds), population)
+    groups = trainer.train(seeds, callback=None if progress else silent)
+    return [as_trained_patch(objective.threat, run) for group in groups for run in group]
+
+
+def as_trained_patch(threat: Any, run: Trained) -> TrainedPatch:
+    patch = with_pose(np.dstack([run.parameters, threat.alpha]), threat.placement.coarse)
+    return TrainedPatch(run.seed, run.setting, patch, run.losses, run.fault)
 
 
 class Trainer:
@@ -63,9 +88,8 @@ class Trainer:
 
     def __init__(
         self,
-        pipelines: Sequence[Pipeline],
+        objective: Objective,
         dataset: Dataset,
-        attack: Attack,
         settings: Sequence[Setting],
         steps: int,
         seed_count: int,
@@ -73,11 +97,12 @@ class Trainer:
     ) -> None:
         memory.make_room_for_programs()
         first = dataset.frames(0)
-        attack.check(size_of(first))
+        objective.check(size_of(first))
         self.shape, self.dataset = first.shape, dataclasses.replace(dataset, size=size_of(first))
-        self.attack, self.settings, self.steps = attack, settings, steps
+        self.objective, self.settings, self.steps = objective, settings, steps
+        self.optimizers, self._stacked = stack_settings(settings)
         self._in_flight: Any = None
-        leaves, structure = jax.tree.flatten((list(pipelines), attack))
+        leaves, structure = jax.tree.flatten(objective)
         population = population or (_CPU_POPULATION if jax.default_backend() == "cpu" else _ACCELERATOR_POPULATION)
         while True:
             self.layout = Layout.plan(seed_count, len(settings), population)
@@ -94,83 +119,96 @@ class Trainer:
         self,
         seeds: Sequence[int],
         checkpoints: Path | None = None,
-        checkpoint_seconds: float = defaults.CHECKPOINT_SECONDS,
-        label: str | None = None,
-    ) -> Iterator[list[TrainedPatch]]:
+        checkpoint_seconds: float = math.inf,
+        callback: Callback = silent,
+        task: str = "Training",
+    ) -> Iterator[list[Trained]]:
         """Yield each seed's runs as they finish, going on from the checkpoints if there are any."""
         by_step = collections.defaultdict(list)
         for seed in seeds:
             by_step[latest_step(checkpoints / str(seed)) if checkpoints else 0].append(seed)
         done = sum(step * len(waiting) for step, waiting in by_step.items())
-        with tqdm(desc=label, total=self.steps * len(seeds), initial=done, unit="step", disable=not label) as bar:
+        with reporting(callback, task, self.steps * len(seeds), "step", done) as advance:
             for step, waiting in by_step.items():
                 for start in range(0, len(waiting), self.layout.seeds):
                     some = waiting[start : start + self.layout.seeds]
                     folders = [checkpoints / str(seed) for seed in some] if checkpoints else []
-                    states = [restore_state(folder, step) for folder in folders if step]
-                    states = states or [first_state(self.attack, self.settings, seed) for seed in some]
-                    cohort = Cohort(self.layout, self.attack, self.settings, some, states)
-                    self._run(cohort, some, folders, checkpoint_seconds, bar)
-                    yield from map(self._results, some, cohort.states())
+                    batch = self.batch_of(some, [restore_state(folder, step) for folder in folders if step])
+                    self._run(batch, some, folders, checkpoint_seconds, advance)
+                    yield from map(self._results, some, batch.states())
+
+    def batch_of(self, seeds: Sequence[int], states: Sequence[State] = ()) -> RunBatch:
+        """The runs of the seeds at their start, or else in the given states."""
+        runs = [self._first_runs(seed) for seed in seeds]
+        if not states:
+            return RunBatch(self.layout, seeds, runs, np.zeros((len(seeds), len(self.settings), 0)))
+        losses = np.stack([state["losses"] for state in states])
+        return RunBatch(self.layout, seeds, list(map(restored_runs, runs, states)), losses)
+
+    def _first_runs(self, seed: int) -> RunState:
+        return _first_runs(dataclasses.replace(self.objective, pipelines=[]), self.optimizers, self._stacked, seed)
 
     def _compile(self, structure: Any) -> int:
         """Returns the bytes that an update takes on a device."""
-        cohort = Cohort(self.layout, self.attack, self.settings, [0], [first_state(self.attack, self.settings, 0)])
-        pixels = self.layout.put(np.zeros((self.layout.seeds, self.attack.batch, *self.shape), np.uint8), BY_SEED)
-        shared = self.layout.mesh, structure, self.leaves, self._clock(0), cohort.seeds
-        self._prepare = prepare_all.lower(*shared, pixels).compile()
-        self._update = update_all.lower(*shared, self._prepare.out_info, cohort.chunks[0]).compile()
+        batch, shape = self.batch_of([0]), (self.layout.seeds, self.objective.sampling.batch, *self.shape)
+        mesh, shared = self.layout.mesh, (self.leaves, self._counter(0), batch.seeds)
+        pixels = self.layout.put(np.zeros(shape, np.uint8), BY_SEED)
+        self._prepare = prepare_all.lower(mesh, structure, *shared, pixels).compile()
+        arguments = *shared, self._prepare.out_info, batch.chunks[0]
+        self._update = update_all.lower(mesh, structure, self.optimizers, *arguments).compile()
         return memory.bytes_needed(self._update)
 
-    def _run(self, cohort: Cohort, seeds: Sequence[int], folders: Sequence[Path], seconds: float, bar: tqdm) -> None:
+    def _run(self, batch: RunBatch, seeds: Sequence[int], folders: list[Path], seconds: float, advance: Any) -> None:
         def read(step: int) -> jax.Array:
-            places = range(step * self.attack.batch, (step + 1) * self.attack.batch)
+            places = range(step * self.objective.sampling.batch, (step + 1) * self.objective.sampling.batch)
             frames = [[self.dataset.frames(training_index(len(self.dataset), s, p)) for p in places] for s in seeds]
-            return self.layout.put(np.array([frames[row] for row in cohort.rows]), BY_SEED)
+            return self.layout.put(np.array([frames[row] for row in batch.rows]), BY_SEED)
 
         def save() -> float:
-            for folder, state in zip(folders, cohort.states(), strict=False):
-                save_state(folder, cohort.step, state)
+            for folder, state in zip(folders, batch.states(), strict=False):
+                save_state(folder, batch.step, state)
             return time.monotonic()
 
-        saved, first = time.monotonic(), cohort.step
+        saved, first = time.monotonic(), batch.step
         try:
             for pixels in prefetch(read, range(first, self.steps)):
-                self._step(cohort, pixels)
-                if (loss := cohort.loss) is not None:
-                    bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
-                bar.update(len(seeds))
+                self._step(batch, pixels)
+                advance(len(seeds), batch.loss)
                 if folders and time.monotonic() - saved >= seconds:
                     saved = save()
         except (KeyboardInterrupt, InputError):
-            if cohort.step > first:
+            if batch.step > first:
                 save()
             raise
         finally:
             jax.block_until_ready(self._in_flight)  # exiting with a host callback in flight aborts the process
 
-    def _step(self, cohort: Cohort, pixels: jax.Array) -> None:
-        self._in_flight = self._prepare(self.leaves, self._clock(cohort.step), cohort.seeds, pixels)
-        batch, chunks, losses = memory.in_turn(self._in_flight), cohort.chunks, []
-        for update in range(self.attack.updates):
-            shared = self.leaves, self._clock(cohort.step, update), cohort.seeds, batch
+    def _step(self, batch: RunBatch, pixels: jax.Array) -> None:
+        self._in_flight = self._prepare(self.leaves, self._counter(batch.step), batch.seeds, pixels)
+        examples, chunks, losses = memory.in_turn(self._in_flight), batch.chunks, []
+        for update in range(self.objective.sampling.updates):
+            shared = self.leaves, self._counter(batch.step, update), batch.seeds, examples
             self._in_flight = [memory.in_turn(self._update(*shared, chunk)) for chunk in chunks]
             chunks, loss = zip(*self._in_flight, strict=True)
             losses.append(loss)
-        cohort.advance(chunks, losses[0])
+        batch.advance(chunks, losses[0])
 
-    def _clock(self, step: int, update: int = 0) -> Clock:
-        return self.layout.put(Clock(*np.array([step, self.steps, update], np.int32)), EVERYWHERE)
+    def _counter(self, step: int, update: int = 0) -> StepCounter:
+        return self.layout.put(StepCounter(*np.array([step, self.steps, update], np.int32)), EVERYWHERE)
 
-    def _results(self, seed: int, state: State) -> list[TrainedPatch]:
-        first = runs_of(self.attack, self.settings, first_state(self.attack, self.settings, seed))
-        runs = runs_of(self.attack, self.settings, state)
-        patches = jax.vmap(Run.patch, (0, None))(runs, self.attack)
-        moved = np.any(runs.parameters != first.parameters, (1, 2, 3))
+    def _results(self, seed: int, state: State) -> list[Trained]:
+        first = self._first_runs(seed)
+        last = restored_runs(first, state).variables
+        parameters = np.asarray(jax.vmap(parameters_of)(first.setting, last))
         return [
-            TrainedPatch(seed, setting, patches[index], losses, _fault(losses, bool(moved[index])))
-            for index, (setting, losses) in enumerate(zip(self.settings, state["losses"], strict=True))
+            Trained(seed, setting, parameters[i], losses, _fault(losses, bool(np.any(last[i] != first.variables[i]))))
+            for i, (setting, losses) in enumerate(zip(self.settings, state["losses"], strict=True))
         ]
+
+
+@jax.jit(static_argnums=1)
+def _first_runs(objective: Objective, optimizers: tuple, settings: Any, seed: Any) -> RunState:
+    return jax.vmap(lambda setting: first_state(objective, optimizers, setting, seed))(settings)
 
 
 def _fault(losses: np.ndarray, moved: bool) -> str | None:

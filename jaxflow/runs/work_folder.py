@@ -11,6 +11,7 @@ from typing import Any
 import filelock
 import jax
 
+from jaxflow.descriptions.names import OPTIONS
 from jaxflow.errors import InputError
 from jaxflow.runs.records import read_record, write_record
 
@@ -20,12 +21,12 @@ _SCORING_COMMANDS = ("audit", "demo", "evaluate", "sweep")  # their files have t
 
 @contextlib.contextmanager
 def claim(
-    folder: Path, command: str, config: Mapping[str, Any], hashes: Mapping[str, str], share: tuple[int, int] = (0, 1)
-) -> Iterator[Callable[[Callable[[], None]], None]]:
-    """Hold the folder while a command, or one share of it, runs; and record it in `<command>.json`.
+    folder: Path, command: str, config: Mapping[str, Any], hashes: Mapping[str, str], shard: Any = None
+) -> Iterator[Callable[[Callable[[Path], None]], None]]:
+    """Hold the folder while a command, or one shard of it, runs; and record it in `<command>.json`.
 
-    Yields `finish`, which calls a function that writes the results and then marks the record as finished.
-    A folder in which the command has finished with another config or other input hashes is refused.
+    Yields `finish`, which calls a function that writes the results into the folder,
+    and then marks the record as finished. A folder that has finished with other options or inputs is refused.
     """
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{command}.json"
@@ -37,14 +38,14 @@ def claim(
     }
     writing = filelock.FileLock(folder / ".lock-results")
 
-    def finish(write: Callable[[], None]) -> None:
+    def finish(write: Callable[[Path], None]) -> None:
         with writing:
             _has_finished(path, record)
-            write()
+            write(folder)
             write_record(path, record | {"finished": True}, indent=2)
 
     try:
-        lock = filelock.FileLock(folder / ".lock-{}-of-{}".format(*share)).acquire(blocking=False)
+        lock = filelock.FileLock(folder / ".lock-{}-of-{}".format(*shard or (0, 1))).acquire(blocking=False)
     except filelock.Timeout as error:
         raise InputError(f"{folder} is in use by another run. Wait for it, or choose another --workdir.") from error
     with lock:
@@ -61,7 +62,10 @@ def _has_finished(path: Path, record: Mapping[str, Any]) -> bool:
     stored = read_record(path) if path.exists() else {}
     if not stored.get("finished"):
         return False
-    before, now = ({**r["config"], **{f"{k} hash": v for k, v in r["sha256"].items()}} for r in (stored, record))
+    if stored["format_version"] == 1:  # Its hashes were taken otherwise, and it knew no pose of a patch's own.
+        config = {name: value for name, value in stored["config"].items() if (name, value) != ("coarse_pose", False)}
+        stored = {"config": config, "sha256": {}}
+    before, now = (_compared(one) for one in (stored, record))
     for name in now:
         if before.get(name, now[name]) != now[name]:  # a field added since then cannot differ
             was, wanted = (repr(values[name])[:200] for values in (before, now))
@@ -70,3 +74,9 @@ def _has_finished(path: Path, record: Mapping[str, Any]) -> bool:
                 "Choose another --workdir."
             )
     return True
+
+
+def _compared(record: Mapping[str, Any]) -> dict[str, Any]:
+    """An option that is unset counts as its default."""
+    config = {n: OPTIONS[n].default if v is None and n in OPTIONS else v for n, v in record["config"].items()}
+    return json.loads(json.dumps(config)) | {f"{name} hash": value for name, value in record["sha256"].items()}

@@ -27,6 +27,16 @@ def load_weights(source: str | os.PathLike[str]) -> Tensors:
     raise InputError(f"The weights {path} do not exist. Give a file, or a name from `jaxflow weights`.")
 
 
+def convert(source: str, target: Path) -> int:
+    """Write a checkpoint's tensors as safetensors, and return their number."""
+    if target.exists():
+        raise InputError(f"{target} exists already. Choose another name, or remove it.")
+    if not (tensors := load_weights(source)):
+        raise InputError(f"{source} holds no tensors at its top or under state_dict. Save the state dict alone.")
+    write_checkpoint(target, tensors)
+    return len(tensors)
+
+
 def converted_path(name: str) -> Path:
     if CATALOGUE[name].access == "bundled":
         return Path(__file__).with_name(CATALOGUE[name].files[0])

@@ -1,0 +1,185 @@
+"""Training runs and scoring patches into a store, so that nothing is done twice and all can be resumed."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import logging
+import math
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from jaxflow.arrays import Patch
+from jaxflow.data import Dataset
+from jaxflow.descriptions import Evaluation, Run, Training
+from jaxflow.descriptions.names import fields_of
+from jaxflow.errors import InputError
+from jaxflow.evaluation.scoring import Scores, check_memory, score_examples
+from jaxflow.progress import Callback, reporting
+from jaxflow.runs.process import tune_process
+from jaxflow.runs.records import read_record
+from jaxflow.runs.store import Store, read_losses
+from jaxflow.runs.training import TrainedPatch, Trainer, as_trained_patch
+from jaxflow.runs.work_folder import claim
+from jaxflow.study import format1
+from jaxflow.study.fingerprints import SCORING_CODE, TRAINING_CODE, fingerprint
+from jaxflow.study.options import Call
+from jaxflow.study.values import unwrapped
+from jaxflow.threats.patch import is_coarse, posed
+from jaxflow.threats.patch_files import load_patch, save_patch
+
+Result = TypeVar("Result")
+_LARGE_FRAME = 2**20  # pixels; worth compiling for, to learn before any training that the scoring will not fit
+
+
+class Scoring(NamedTuple):
+    """Patches to score in an evaluation. Its scores call each by its place."""
+
+    evaluation: Evaluation
+    patches: Sequence[Patch]
+    keep_views: bool = False
+    most_pairs: int | None = None
+
+
+class Experiment:
+    """The work of one call. Without a work folder or a store, it is kept only while the call lasts."""
+
+    def __init__(self, call: Call, workdir: str | Path | None, callback: Callback) -> None:
+        self.call, self.inputs, self.callback = call, call.inputs, callback
+        self.workdir, store = Path(workdir).expanduser() if workdir else None, call.options.take("store")
+        self.lasting = bool(store or workdir)
+        self.store = Store(Path(store).expanduser() if store else Path(self.workdir or "", "store"))
+        self.seconds = call.options.take("checkpoint_seconds") if self.lasting else math.inf
+
+    @contextlib.contextmanager
+    def running(self, runs: Sequence[Run], scorings: Sequence[Scoring], shard: Any = None) -> Iterator[Callable]:
+        """Check every input before any long work, then claim the work folder. Yields `claim`'s `finish`."""
+        self.eval_batch = self.call.options.take("eval_batch") if scorings else None
+        self.population = self.call.options.take("population") if runs else None
+        self.call.refuse_unread()
+        tune_process()
+        trainings, hashes = list(dict.fromkeys(run.training for run in runs)), collections.defaultdict(list)
+        for training in trainings:
+            self.inputs.objective(training).check(self.inputs.dataset(training).sizes[0])
+        for scoring in scorings:
+            self._check(scoring)
+        for described in [*trainings, *(scoring.evaluation for scoring in scorings)] if self.workdir else ():
+            for name, value in self.inputs.hashes(described).items():
+                hashes[name].append(value)
+        recorded = {name: ",".join(dict.fromkeys(values)) for name, values in hashes.items()}
+        recorded["patches"] = fingerprint([scoring.patches for scoring in scorings])
+        with contextlib.ExitStack() as stack:
+            if not self.lasting:
+                self.store = Store(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            if self.workdir:
+                yield stack.enter_context(claim(self.workdir, self.call.command, self.call.record(), recorded, shard))
+            else:
+                yield lambda write: None
+
+    def key(self, described: Training | Evaluation, *details: Any) -> str:
+        """The hash under which the store files a piece of work."""
+        fields = fields_of(described) | (self.inputs.hashes(described) if self.lasting else {})
+        code = TRAINING_CODE if isinstance(described, Training) else SCORING_CODE
+        return fingerprint(sorted(fields.items()), code, details)[:24]
+
+    def train(self, runs: Sequence[Run], name: str) -> None:
+        """Train those runs of one training that the store lacks. Seeds with the same settings share a program."""
+        lacking, groups = collections.defaultdict(list), collections.defaultdict(list)
+        with contextlib.ExitStack() as locks:
+            for seed in dict.fromkeys(run.seed for run in runs if not self.has_run(run)):
+                if not locks.enter_context(self.store.lock(self.key(runs[0].training, seed))):
+                    raise InputError(f"Another run is training the same patches in {self.store.folder}. Wait for it.")
+            for run in (run for run in runs if not self.has_run(run)):
+                lacking[run.seed].append(run)
+            for same_seed in lacking.values():
+                groups[tuple(run.setting for run in same_seed)].append(same_seed)
+            for seed_groups in groups.values():
+                self._train({same_seed[0].seed: same_seed for same_seed in seed_groups}, name)
+
+    def has_run(self, run: Run) -> bool:
+        format1.adopt_run(self.call, self.store, run, key := self.run_folder(run).name)
+        return self.store.has_run(key)
+
+    def run_folder(self, run: Run) -> Path:
+        return self.store.folder / "runs" / self.key(run.training, _setting_key(run), run.seed)
+
+    def trained(self, run: Run) -> TrainedPatch:
+        """A finished run, whose patch has the 8 bits of its file."""
+        folder = self.run_folder(run)
+        fault = read_record(folder / "run.json")["fault"]
+        return TrainedPatch(run.seed, run.setting, load_patch(folder / "patch.png"), read_losses(folder), fault)
+
+    def score(self, scorings: Sequence[Scoring], task: str) -> None:
+        """Do each scoring, unless it is finished or another process holds its lock."""
+        begun = [
+            (scoring, key, self.store.progress(key)) for scoring in scorings for key in [self._scores_key(scoring)]
+        ]
+        todo = [
+            (scoring, key, len(progress["examples"])) for scoring, key, progress in begun if not progress["finished"]
+        ]
+        total, done = sum(len(self.dataset(scoring)) for scoring, *_ in todo), sum(count for *_, count in todo)
+        with reporting(self.callback, task, total, "pair", done) as advance:
+            for scoring, key, _ in todo:
+                with self.store.lock(key) as held:
+                    if held and not self.store.progress(key)["finished"]:
+                        work = functools.partial(self._score_from, scoring)
+                        self.store.score(key, work, advance, self.seconds, scoring.keep_views)
+
+    def scores(self, scoring: Scoring) -> Scores | None:
+        """None unless the scoring is finished."""
+        return self.store.scores(self._scores_key(scoring))
+
+    def dataset(self, scoring: Scoring) -> Dataset:
+        dataset = self.inputs.dataset(scoring.evaluation)
+        return dataset.sample(scoring.most_pairs) if scoring.most_pairs else dataset
+
+    def _check(self, scoring: Scoring) -> None:
+        pipeline = self.inputs.pipeline(scoring.evaluation)
+        for size in self.dataset(scoring).sizes:
+            for patch in scoring.patches:
+                posed(patch, scoring.evaluation.placement).threat.check(size)
+            if math.prod(size) > _LARGE_FRAME:
+                check_memory(pipeline, size, len(scoring.patches), self.eval_batch)
+
+    def _train(self, by_seed: dict[int, list[Run]], name: str) -> None:
+        first = next(iter(by_seed.values()))
+        training, label = first[0].training, f"{name} on {first[0].training.network.network.source}"
+        key = self.key(training, list(map(_setting_key, first)))
+        format1.adopt_checkpoints(self.call, self.store, first, key)
+        checkpoints = self.store.folder / "checkpoints" / key
+        objective, dataset = self.inputs.objective(training), self.inputs.dataset(training)
+        settings = [dataclasses.replace(run.setting, optimizer=unwrapped(run.setting.optimizer)) for run in first]
+        trainer = Trainer(objective, dataset, settings, training.steps, len(by_seed), self.population)
+        for results in trainer.train(list(by_seed), checkpoints, self.seconds, self.callback, f"Training {label}"):
+            for run, result in zip(by_seed[results[0].seed], results, strict=True):
+                save_patch(self.run_folder(run) / "patch.png", as_trained_patch(objective.threat, result).patch)
+                self.store.finish_run(self.run_folder(run).name, fields_of(run), result.losses, result.fault)
+                if result.fault:
+                    setting = "{optimizer} {learning_rate:g} {box}".format(**fields_of(run.setting))
+                    logging.getLogger(__name__).warning("%s, %s, seed %d: %s", label, setting, run.seed, result.fault)
+            shutil.rmtree(checkpoints / str(results[0].seed), ignore_errors=True)
+
+    def _scores_key(self, scoring: Scoring) -> str:
+        poses = [is_coarse(patch, scoring.evaluation.placement) for patch in scoring.patches]
+        key = self.key(scoring.evaluation, list(map(fingerprint, scoring.patches)), poses, *scoring[2:])
+        format1.adopt_scores(self.call, self.store, *scoring, poses, key)
+        return key
+
+    def _score_from(self, scoring: Scoring, start: int) -> Iterator[Scores]:
+        evaluation = scoring.evaluation
+        pipelines = {str(evaluation.defense.defense.source): self.inputs.pipeline(evaluation)}
+        named = {str(place): posed(patch, evaluation.placement) for place, patch in enumerate(scoring.patches)}
+        return score_examples(pipelines, named, self.dataset(scoring), evaluation.seed, self.eval_batch, start)
+
+
+def finished(result: Result | None) -> Result:
+    if result is None:
+        raise InputError("Another run is scoring the same patches in this store. Wait for it.")
+    return result
+
+
+def _setting_key(run: Run) -> list[Any]:
+    return [unwrapped(value) for value in vars(run.setting).values()]

@@ -1,0 +1,216 @@
+"""From descriptions to the objects that they describe. One call loads each once, and the next call loads it anew."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxflow import defenses
+from jaxflow.arrays import Patch, Size
+from jaxflow.attack.objective import Objective, patch_objective
+from jaxflow.data import Dataset, open_dataset, read_flow, unit_range
+from jaxflow.data.dataset import from_examples, frozen
+from jaxflow.data.folders import listing
+from jaxflow.defenses.pipeline import Pipeline, StaticFunction
+from jaxflow.descriptions.components import STARTS, TARGETS, Attack, Evaluation, Network, Training
+from jaxflow.descriptions.names import DEFENSE_OPTIONS, DEFENSES
+from jaxflow.descriptions.options import Given, Part
+from jaxflow.errors import InputError, check_choice
+from jaxflow.networks import NETWORKS, load_network
+from jaxflow.study import plugins
+from jaxflow.study.fingerprints import files_hash, fingerprint
+from jaxflow.study.imports import PrivateImports
+from jaxflow.study.values import unwrapped
+from jaxflow.threats.patch_files import as_patch, load_patch
+from jaxflow.threats.patterns import checkerboard, random_patch, with_pose
+from jaxflow.weights.fill import values_hash
+
+GENERATED = ("checkerboard", "random")
+
+
+class Inputs:
+    def __init__(self) -> None:
+        self._built_in = functools.lru_cache(maxsize=2)(load_network)  # a sweep over many networks holds few of them
+        for name in ("source", "plugin", "_open", "tried", "data_hash", "network_hash", "hashes"):
+            setattr(self, name, functools.cache(getattr(self, name)))
+
+    def source(self, source: str | Given) -> tuple[Any, PrivateImports | None]:
+        """The function that a plug-in names, and for a file the modules that came with it."""
+        if isinstance(source, Given):
+            return source.value, None
+        place, _, name = source.rpartition(":")
+        imports = PrivateImports(Path(place).expanduser().resolve().parent if place.endswith(".py") else Path.cwd())
+        with plugins.blaming(source):
+            names = vars(imports.load(place))
+        check_choice(f"function in {place}:", name, [known for known, value in names.items() if callable(value)])
+        return names[name], imports
+
+    def parameters(self, kind: str, part: Part) -> dict[str, Any]:
+        """The default of each parameter of a defense or of a user's network."""
+        if not part.built_in:
+            return plugins.default_parameters(self.source(part.source)[0], dict(part.parameters))
+        check_choice(kind, str(part.source), NETWORKS if kind == "network" else ["none", *DEFENSES])
+        defaults = (
+            plugins.default_parameters(getattr(defenses, str(part.source)), ()) if part.source in DEFENSES else {}
+        )
+        return {name: value for name, value in defaults.items() if name in DEFENSE_OPTIONS}
+
+    def plugin(self, part: Part) -> Callable:
+        (function, imports), defaults = self.source(part.source), self.parameters("", part)
+        changed = {name: unwrapped(value) for name, value in part.parameters if value != defaults.get(name)}
+        with imports.active() if imports else contextlib.nullcontext():
+            return plugins.bound(str(part.source), function, changed)
+
+    def tried(self, part: Part, trial: Callable, *data: Any) -> plugins.Tried:
+        function = self.plugin(part)
+        if isinstance(function, tuple(NETWORKS.values())):
+            return plugins.Tried(function, jax.tree.leaves(function))
+        frames = unit_range(self._open(*data).frames(0))
+        return trial(str(part.source), function, frames[-getattr(function, "frame_count", 2) :])
+
+    def network(self, network: Network, **training: Any) -> Any:
+        """Only training may lower the precision or change the gradient."""
+        if not network.network.built_in:
+            return self.plugin(network.network)
+        settings = {name: value for name, value in training.items() if value and value != "float32"}
+        settings |= {"iterations": network.iterations} if network.iterations else {}
+        return self._built_in(network.network.source, network.weights, convention=network.convention, **settings)
+
+    def dataset(self, described: Training | Evaluation) -> Dataset:
+        dataset = self._open(*self._data(described))
+        return frozen(dataset) if isinstance(described, Evaluation) and described.zero_flow else dataset
+
+    def trials(self, described: Training | Evaluation) -> dict[str, plugins.Tried]:
+        """The user's own network and defense, each tried on the first example."""
+        parts = {"network": (described.network.network, plugins.try_network)}
+        parts["defense"] = described.defense.defense, plugins.try_defense
+        return {kind: self.tried(*pair, *self._data(described)) for kind, pair in parts.items() if not pair[0].built_in}
+
+    def pipeline(self, described: Training | Evaluation, network: Any = None, **how: Any) -> Pipeline:
+        """By default around the network as it is scored."""
+        part, tried = described.defense.defense, self.trials(described).get("defense")
+        defense = tried and tried.function
+        if part.source in DEFENSES:
+            # Its floats are traced, so that a sweep over them compiles once.
+            levels = {name: value for name, value in part.parameters if isinstance(value, float)}
+            fixed = tuple(item for item in part.parameters if item[0] not in levels)
+            defense = jax.tree_util.Partial(StaticFunction(getattr(defenses, str(part.source)), fixed), **levels)
+            jax.eval_shape(defense, jax.ShapeDtypeStruct((1, 1, 3), jnp.float32))  # refuses bad parameters now
+        network = self.network(described.network) if network is None else network
+        return Pipeline(network, defense, pad_first=described.defense.pad_first, **how)
+
+    def objective(self, training: Training) -> Objective:
+        first, *others = networks_of(training)
+        networks = [self.network(first, precision=training.precision, full_gradient=training.full_gradient)]
+        networks += [self.network(other, precision=training.precision) for other in others]
+        pipelines = [self.pipeline(training, one, straight_through=training.straight_through) for one in networks]
+        return patch_objective(pipelines, with_arrays(training.attack))
+
+    def hashes(self, described: Training | Evaluation) -> dict[str, str]:
+        """Contents stand in for paths, so that work is found again after a move and never taken for another's."""
+        trains, tried = isinstance(described, Training), self.trials(described)
+        hashes = {"weights": ",".join(self.network_hash(one.network, one.weights) for one in networks_of(described))}
+        hashes["train_data" if trains else "eval_data"] = self.data_hash(*self._data(described))
+        if defense := tried.get("defense"):
+            hashes["defense file"] = fingerprint(self._plugin_hash(described.defense.defense), *defense[1:])
+        if network := tried.get("network"):
+            hashes["network file"] = fingerprint(network.arrays)
+        if isinstance(described, Training):
+            attack = with_arrays(described.attack)
+            hashes["attack"] = fingerprint(attack.start, attack.target, attack.distance)
+        return hashes
+
+    def same_data(self, first: Evaluation, second: Evaluation) -> bool:
+        alike = self.dataset(first).names == self.dataset(second).names  # which spares reading the files
+        return alike and self.data_hash(*self._data(first)) == self.data_hash(*self._data(second))
+
+    def network_hash(self, part: Part, weights: str | None) -> str:
+        return values_hash(self.network(Network(part, weights))) if part.built_in else self._plugin_hash(part)
+
+    def data_hash(self, *data: Any) -> str:
+        dataset = self._open(*data)
+        return fingerprint(dataset.source, dataset.names, dataset.size, dataset.files and files_hash(dataset.files))
+
+    def _plugin_hash(self, part: Part) -> str:
+        imports = self.source(part.source)[1]
+        return fingerprint(self.plugin(part), imports and imports.modules)
+
+    def _data(self, described: Training | Evaluation) -> tuple:
+        """The arguments of `_open`."""
+        name = "train_data" if isinstance(described, Training) else "eval_data"
+        if getattr(described, name) is None:
+            raise InputError(f"Name the data with --config.{name}=KIND:PATH, such as video:FILE or procedural:0.")
+        parts = [one.network for one in networks_of(described)]
+        networks = [NETWORKS.get(str(part.source)) if part.built_in else self.plugin(part) for part in parts]
+        return getattr(described, name), described.size, max(getattr(one, "frame_count", 2) for one in networks)
+
+    def _open(self, source: Any, size: Size | None, frame_count: int) -> Dataset:
+        return as_dataset(unwrapped(source), size, frame_count)
+
+
+def as_dataset(data: Any, size: Size | None, frame_count: int) -> Dataset:
+    """Data is KIND:PATH, a dataset or a list of examples."""
+    if isinstance(data, str):
+        return open_dataset(data, size=size, frame_count=frame_count)
+    dataset = data if isinstance(data, Dataset) else from_examples(data)
+    if not len(dataset):
+        raise InputError("The data holds no examples.")
+    return dataclasses.replace(dataset, size=size or dataset.size)
+
+
+def networks_of(described: Training | Evaluation) -> list[Network]:
+    first, sources = described.network, getattr(described, "also_against", ())
+    others = [one.partition(":")[::2] if isinstance(one, str) else (one, "") for one in sources]
+    return [first, *(Network(Part(name), weights or None, first.convention) for name, weights in others)]
+
+
+def with_arrays(attack: Attack) -> Attack:
+    """The attack with arrays in the place of its files, and with a user's loss itself in the place of its label."""
+    start, target = unwrapped(attack.start), unwrapped(attack.target)
+    if isinstance(target, str) and (path := _file("target", target, TARGETS)):
+        target = read_flow(path).flow
+    start = start if attack.start in STARTS else patch_from(start, attack.protocol, names=STARTS)
+    return dataclasses.replace(attack, start=start, target=target, distance=unwrapped(attack.distance))
+
+
+def first_patch(attack: Attack) -> Patch:
+    """A patch with the shape and the pose that the attack's will have."""
+    start: Any = with_arrays(attack).start
+    patch = checkerboard(attack.patch_size, attack.protocol) if isinstance(start, str) else start
+    return with_pose(patch, attack.placement.coarse)
+
+
+def patch_from(source: Any, protocol: str, size: int = 0, seed: int = 0, names: Sequence[str] = GENERATED) -> Patch:
+    """The source is checkerboard, random, a file, a work folder, an array, or a run that has a patch."""
+    label, source = str(source)[:80], unwrapped(source)
+    if not isinstance(source := getattr(source, "patch", source), str | Path):
+        return as_patch(np.asanyarray(source), label, protocol)
+    if path := _file("patch", str(source), names):
+        return load_patch(_patch_in(path) if path.is_dir() else path, protocol)
+    return random_patch(size, seed, protocol) if source == "random" else checkerboard(size, protocol)
+
+
+def _file(what: str, source: str, names: Sequence[str]) -> Path | None:
+    """The path that an option gives, unless it gives one of the names."""
+    path = Path(source).expanduser()
+    if source not in names and not path.exists():
+        if not path.suffix and len(path.parts) <= 1:
+            check_choice(what, source, names)
+        raise InputError(f"The {what} {path} does not exist. Give a file, or one of {', '.join(names)}.")
+    return None if source in names else path
+
+
+def _patch_in(folder: Path) -> Path:
+    """The one that `attack` trained, or the only one that another command scored."""
+    found = listing(folder, "patch.png") or listing(folder / "patches", "*.png")
+    if not found:
+        raise InputError(f"{folder} holds no patch. Give a file, or the work folder of a finished attack or sweep.")
+    if len(found) > 1:
+        raise InputError(f"{folder} holds {len(found)} patches. Choose one, such as --config.patch={found[0]}")
+    return found[0]

@@ -1,0 +1,133 @@
+"""A user's own defense or network: its parameters, and a trial on real frames before any long work starts."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxflow.arrays import Frames
+from jaxflow.defenses import on_host
+from jaxflow.defenses.wrapping import parameters_of, takes_frames
+from jaxflow.errors import InputError
+from jaxflow.evaluation.scoring import full_precision
+from jaxflow.study.values import is_plain
+
+_RANGE_SLACK = 0.5  # sharpening and noise overshoot a little, and are clipped
+
+
+class Tried(NamedTuple):
+    function: Callable
+    arrays: list[Any]  # those that tracing found, wherever the function keeps them
+    answer: str = ""  # a digest of its output, which shows a change in a file that NumPy code reads
+
+
+def is_factory(function: Callable, given: Collection[str]) -> bool:
+    """Whether it makes the network or the defense: a class, or a function that needs no image or frames."""
+    first = next(iter(parameters_of(function).values()), None)
+    return inspect.isclass(function) or first is None or first.default is not first.empty or first.name in given
+
+
+def default_parameters(function: Callable, given: Collection[str]) -> dict[str, Any]:
+    """The parameters that a user may set. One whose default is missing, or is an object, has None."""
+    parameters = list(parameters_of(function).values())[0 if is_factory(function, given) else 1 :]
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in ("key", "rng")]
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    return dict.fromkeys(given if takes_any else ()) | {
+        p.name: p.default if is_plain(p.default) else None for p in named
+    }
+
+
+def bound(label: str, function: Any, parameters: dict[str, Any]) -> Callable:
+    """The network or the defense itself, with these parameters."""
+    if is_factory(function, parameters):
+        with blaming(label):
+            function, parameters = function(**parameters), {}
+        if not callable(function):
+            raise InputError(f"{label} takes no image, so it must return a function, not {type(function).__name__}.")
+    if hasattr(function, "state_dict"):
+        raise InputError(f"{label} is a PyTorch module. Wrap it in jaxflow.networks.from_torch.")
+    if not parameters and not jax.tree_util.all_leaves([function]):
+        return function
+    # Always a new object, or `jax.jit` would keep the trace of a function whose globals have changed since.
+    fresh = functools.partial(function, **parameters)
+    vars(fresh).update(
+        {name: getattr(function, name) for name in ("frame_count", "fingerprint") if hasattr(function, name)}
+    )
+    return fresh
+
+
+def try_defense(label: str, function: Callable, frames: Frames) -> Tried:
+    """One that JAX cannot trace is taken for NumPy code."""
+    given, random = frames if takes_frames(function) else frames[0], "key" in parameters_of(function)
+    try:
+        arrays = _arrays_in(label, _with_key(function), given)
+    except InputError as error:
+        if random:
+            raise
+        function, arrays = on_host(_without_jax(function, str(error))), []
+    with blaming(label):
+        _with_key(function)(given)  # without jit, so that NumPy code fails outside a callback
+    defended = _checked(label, _with_key(function), given, given.shape)
+    low, high = float(defended.min()), float(defended.max())
+    if low < -_RANGE_SLACK or high > 1 + _RANGE_SLACK:
+        raise InputError(f"{label} returns values from {low:.3g} to {high:.3g}. It must take and return [0, 1].")
+    return Tried(function, arrays, f"{defended.mean():.3g} {jnp.abs(defended - given).mean():.3g}")
+
+
+def try_network(label: str, function: Callable, frames: Frames) -> Tried:
+    try:
+        arrays = _arrays_in(label, function, frames)
+    except InputError as error:
+        remedy = "It must work under jax.jit, or come from from_torch. If it takes one size only, set size."
+        raise InputError(f"{error}\n{remedy}") from error
+    _checked(label, function, frames, (*frames.shape[1:3], 2))
+    return Tried(function, arrays)
+
+
+@contextlib.contextmanager
+def blaming(label: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # It is the user's code.
+        # A host callback's error arrives with its traceback as text, which ends with the cause.
+        lines = str(error).strip().splitlines() or [""]
+        cause = lines[-1] if "callback" in lines[0].lower() else f"{type(error).__name__}: {lines[0]}"
+        raise InputError(f"{label} failed: {cause.removeprefix('InputError: ')}") from error
+
+
+def _with_key(defense: Callable) -> Callable:
+    return functools.partial(defense, key=jax.random.key(0)) if "key" in parameters_of(defense) else defense
+
+
+def _checked(label: str, function: Callable, given: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    with blaming(label), full_precision():
+        result = jax.block_until_ready(jax.jit(lambda x: function(x))(given))
+    if getattr(result, "shape", None) != shape or not jnp.issubdtype(result.dtype, jnp.floating):
+        found = f"{result.dtype}{list(result.shape)}" if hasattr(result, "shape") else type(result).__name__
+        raise InputError(f"{label} turns {list(given.shape)} into {found}. It must return floats {list(shape)}.")
+    if not jnp.isfinite(result).all():
+        raise InputError(f"{label} returns NaN or infinity on the first example.")
+    with blaming(f"The gradient of {label}"):
+        jax.block_until_ready(jax.jit(jax.grad(lambda x: function(x).sum()))(given))
+    return result
+
+
+def _arrays_in(label: str, function: Callable, given: jax.Array) -> list[Any]:
+    with blaming(f"Tracing {label} at size {given.shape[-3]}x{given.shape[-2]}"):
+        return jax.make_jaxpr(lambda x: function(x))(given).consts
+
+
+def _without_jax(function: Callable, why_on_host: str) -> Callable:
+    """JAX code within a host callback can wait for ever, and would lose its gradient."""
+
+    @functools.wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        if isinstance(result := function(*arguments, **keywords), jax.Array):
+            raise InputError(f"it uses JAX, so it must work under jax.jit. {why_on_host}")
+        return result
+
+    return checked

@@ -1,0 +1,109 @@
+"""The results of a call, and their files in a work folder."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxflow.arrays import Patch
+from jaxflow.descriptions import Evaluation
+from jaxflow.descriptions.names import fields_of
+from jaxflow.errors import InputError, check_choice
+from jaxflow.evaluation.results import Candidate, Damage, Detection, Entry, Fields, Findings, ResultData
+from jaxflow.evaluation.scoring import MEASURES, NO_PATCH, Scores
+from jaxflow.report.cells import file_stem
+from jaxflow.report.writing import Report
+from jaxflow.runs.records import read_record, reading, upgraded, write_record
+from jaxflow.runs.store import read_views, write_views
+from jaxflow.threats.patch import is_coarse
+from jaxflow.threats.patch_files import load_patch, save_patch
+
+
+class NamedPatch(NamedTuple):
+    name: str
+    patch: Patch
+    origin: Fields | None = None  # the options of its training
+
+
+class Results(ResultData):
+    """What `evaluate`, `sweep` and `audit` return. `table` has every score, and printing it gives the summaries."""
+
+    @property
+    def verdict(self) -> str | None:
+        """Of an audit: helps, harms or cannot tell. `audit` has the reason and the other findings."""
+        return self.audit.verdict if self.audit else None
+
+    def plot(self, name: str | None = None) -> Figure:
+        """One of the report's figures, by the name of its file. By default the first."""
+        figures = {exhibit.name: exhibit.figure for exhibit in Report(self).exhibits()}
+        check_choice("figure", name := name or next(iter(figures), "panel"), figures)
+        return for_notebooks(figures[name])
+
+    def save(self, folder: str | Path) -> None:
+        """Write the results, which `load_results` reads, and the report with its tables and figures."""
+        folder = Path(folder).expanduser()
+        for file, patch in self.patches.items():
+            save_patch(folder / file, patch)
+        write_views(folder / "views.npz", self.views)
+        tables = {name: [row._asdict() for row in getattr(self, name)] for name in ("entries", "candidates")}
+        write_record(folder / "results.json", tables | {"audit": self.audit and self.audit._asdict()})
+        self.write_report(folder)
+
+    def write_report(self, folder: str | Path) -> None:
+        """Write report.html, results.csv, the tables and the figures."""
+        Report(self).write(Path(folder).expanduser())
+
+    def add(self, evaluation: Evaluation, patches: Sequence[NamedPatch], scored: Scores) -> None:
+        """Enter the scores of one evaluation. Each entry says which size and pose its patch really had."""
+        views = {patch: len(self.views) + index for index, (_, patch) in enumerate(scored.views)}
+        self.views.extend(scored.views.values())
+        for place, named in {str(place): named for place, named in enumerate(patches)}.items() or [(NO_PATCH, None)]:
+            setup, scores = fields_of(evaluation), [score for score in scored.scores if score.patch == place]
+            if named:
+                setup |= {"patch_size": len(named.patch), "coarse_pose": is_coarse(named.patch, evaluation.placement)}
+            name, origin, file = (named.name, named.origin, self._file_for(named)) if named else (NO_PATCH, None, None)
+            measures = {measure: [getattr(score, measure) for score in scores] for measure in MEASURES}
+            shown = [views[NO_PATCH], views[place]] if views else []
+            self.entries.append(Entry(setup, name, origin, file, [score.example for score in scores], measures, shown))
+
+    def __repr__(self) -> str:
+        return str(Report(self))
+
+    def _file_for(self, named: NamedPatch) -> str:
+        """Enter the patch under a name of its own, unless it is there already."""
+        origin = named.origin or {}
+        words = [origin.get("network", ""), named.name, f"seed{origin['seed']}" if "seed" in origin else ""]
+        stem = file_stem("_".join(filter(None, words))) or "patch"
+        for number in range(len(self.patches) + 1):
+            file = f"patches/{stem}{f'_{number + 1}' if number else ''}.png"
+            if np.array_equal(self.patches.setdefault(file, named.patch), named.patch):
+                break
+        return file
+
+
+def load_results(folder: str | Path) -> Results:
+    """Read the results of a finished `evaluate`, `sweep`, `audit` or `demo`. They need no network, data or store."""
+    if not (path := (folder := Path(folder).expanduser()) / "results.json").exists():
+        raise InputError(f"{folder} holds no results.json. Give the folder of a finished sweep, evaluate or audit.")
+    with reading(path, "Run the command that wrote it again."):
+        record, views = read_record(path), read_views(folder / "views.npz")
+        entries = [Entry(**entry) for entry in record["entries"]]
+        entries = [e._replace(setup=upgraded(e.setup), origin=e.origin and upgraded(e.origin)) for e in entries]
+        files = dict.fromkeys(entry.file for entry in entries if entry.file)
+        if missing := [file for file in files if not (folder / file).is_file()]:
+            raise InputError(f"{folder} lacks {missing[0]!r}. Copy the whole folder, or run its command again.")
+        if audit := record["audit"]:
+            damage = {defense: Damage(*values) for defense, values in audit["damage"].items()}
+            audit = Findings(**audit | {"detection": Detection(*audit["detection"]), "damage": damage})
+        entries = entries if views else [entry._replace(views=()) for entry in entries]
+        candidates = [Candidate(**candidate) for candidate in record["candidates"]]
+        return Results(entries, candidates, {file: load_patch(folder / file) for file in files}, views, audit)
+
+
+def for_notebooks(figure: Figure) -> Figure:
+    """A notebook shows a figure only if pyplot made it, or if it can render itself."""
+    vars(figure)["_repr_png_"] = lambda: (figure.savefig(png := io.BytesIO(), format="png"), png.getvalue())[1]
+    return figure

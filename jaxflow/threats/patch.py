@@ -1,0 +1,99 @@
+"""The patch as a threat. Its parameters are its colours, and a key decides its pose."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxflow.arrays import Field, Flow, Frames, Mask, Overlay, Patch, Scalar, Size, size_of
+from jaxflow.data import GroundTruth
+from jaxflow.descriptions import Placement
+from jaxflow.errors import InputError
+from jaxflow.ops.derivatives import derivative_magnitude
+from jaxflow.ops.sampling import resize, resize_flow
+from jaxflow.threats.patterns import BilinearPatch
+from jaxflow.threats.physical import motion_of, overlays_in_time, unprintability
+from jaxflow.threats.placement import draw_pose, fits_every_pose, render
+from jaxflow.threats.threat import Perturbation, Threat
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class PatchThreat(Threat):
+    alpha: Array  # [rows, columns, 1]
+    placement: Placement = dataclasses.field(metadata={"static": True})
+    start: Array | None = None  # the first colours; by default, noise
+    corner: Array | None = None  # in place of the pose's own, so that trying many positions compiles once
+    # The order of the penalised derivatives and their weight; and the weight of unprintable colours.
+    penalties: tuple[int, float, float] = dataclasses.field(default=(0, 0.0, 0.0), metadata={"static": True})
+
+    @property
+    def needs_flow(self) -> bool:
+        return self.placement.physical.moving
+
+    def init(self, key: PRNGKeyArray) -> Array:
+        return jax.random.uniform(key, (*size_of(self.alpha), 3)) if self.start is None else self.start
+
+    @jax.jit
+    def apply(
+        self, parameters: Array, frames: Frames, key: PRNGKeyArray, flow: Flow | None = None
+    ) -> tuple[Frames, Mask]:
+        overlay, physical = self.overlay(parameters, key, size_of(frames)), self.placement.physical
+        motion = motion_of(physical, overlay, flow)
+        overlays = overlays_in_time(physical, jax.random.fold_in(key, 4), overlay, motion, len(frames))
+        return (1 - overlays[..., 3:]) * frames + overlays[..., 3:] * overlays[..., :3], overlay[..., 3] == 0
+
+    def project(self, parameters: Array) -> Array:
+        return jnp.clip(parameters, 0, 1)
+
+    def penalty(self, parameters: Array) -> Scalar:
+        (order, weight, printability), patch = self.penalties, self.patch(parameters)
+        total = weight * roughness(patch, order) if order else jnp.zeros(())
+        return total + printability * unprintability(patch) if printability else total
+
+    @jax.jit
+    def ground_truth(self, truth: GroundTruth, key: PRNGKeyArray, clean: Flow) -> tuple[Array, Field]:
+        """As Ranjan et al. define it: the patch is an object with its own motion, and its pixels are labelled."""
+        overlay, size = self.overlay(self.alpha.repeat(3, -1), key, size_of(clean)), size_of(truth.flow)
+        alpha = resize(overlay[..., 3:], size)
+        own = resize_flow(jnp.broadcast_to(motion_of(self.placement.physical, overlay, clean), clean.shape), size)
+        return (1 - alpha) * truth.flow + alpha * own, jnp.where(jnp.asarray(truth.valid), 1, alpha[..., 0])
+
+    def check(self, size: Size) -> None:
+        (rows, columns), position = size_of(self.alpha), self.placement.position
+        if position is not None:
+            fits, where = position[0] + rows <= size[0] and position[1] + columns <= size[1], f"at {position}"
+        else:
+            patch = self.alpha.repeat(4, -1)
+            fits = rows <= size[0] and columns <= size[1] and bool(fits_every_pose(self.placement, patch, size))
+            where = "in every pose" + ", with the margin of Ranjan et al" * self.placement.margin
+        if not fits:
+            raise InputError(
+                f"A {rows}×{columns} patch does not fit into {size[0]}×{size[1]} frames {where}.\n"
+                "Choose a smaller patch, larger frames or crops, or another position."
+            )
+
+    def patch(self, colours: Array) -> Patch:
+        return jnp.concatenate([colours, self.alpha], -1)
+
+    def overlay(self, colours: Array, key: PRNGKeyArray, size: Size) -> Overlay:
+        patch = self.patch(colours)
+        pose = draw_pose(self.placement, key, jax.lax.stop_gradient(patch), size)
+        return render(self.placement, patch, pose if self.corner is None else pose._replace(corner=self.corner), size)
+
+
+def posed(patch: Patch, placement: Placement) -> Perturbation:
+    """An RGBA patch in a placement. Unless that says how to pose it, it is posed as it was in its training."""
+    placement = dataclasses.replace(placement, coarse=is_coarse(patch, placement))
+    return Perturbation(PatchThreat(jnp.asarray(patch[..., 3:]), placement), jnp.asarray(patch[..., :3]))
+
+
+def is_coarse(patch: Patch, placement: Placement) -> bool:
+    return not isinstance(patch, BilinearPatch) if placement.coarse is None else placement.coarse
+
+
+def roughness(patch: Patch, order: int) -> Scalar:
+    """Σ G(alpha · colour) / Σ alpha, with the G of the defense that looks at derivatives of this order."""
+    colour, alpha = jnp.split(patch, [3], -1)
+    return jnp.sum(derivative_magnitude(alpha * colour, order)) / jnp.sum(alpha)

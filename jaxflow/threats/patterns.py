@@ -1,0 +1,52 @@
+"""Patches as RGBA arrays: the disc, and the patterns that need no training."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxflow.arrays import Patch
+from jaxflow.data.images import check_size
+
+
+class BilinearPatch(np.ndarray):
+    """A patch that is posed bilinearly, as jaxflow poses its own. Any other gets the pose of the paper's code."""
+
+    at = property(lambda self: jnp.asarray(self).at)  # as a JAX array has it
+
+
+def with_pose(patch: Patch, coarse: bool | None) -> Patch:
+    """Mark how the patch was posed in its training."""
+    return np.asarray(patch) if coarse else np.array(patch).view(BilinearPatch)
+
+
+def disc_patch(colour: Float[Array | np.ndarray, "rows columns 3"], protocol: str = "wacv") -> Patch:
+    """The colours, opaque where a pixel's centre lies within half the side of the middle.
+
+    The disc of the protocol "ranjan" lies around a pixel, and its radius is 2 less.
+    """
+    rows, columns, _ = colour.shape
+    y, x = np.indices((rows, columns))
+    if protocol == "ranjan":
+        inside = (y - rows // 2) ** 2 + (x - columns // 2) ** 2 <= max(min(rows, columns) // 2 - 2, 0) ** 2
+    else:
+        inside = (2 * y + 1 - rows) ** 2 + (2 * x + 1 - columns) ** 2 <= min(rows, columns) ** 2
+    return np.dstack([colour, inside]).astype(np.float32).view(BilinearPatch)
+
+
+def checkerboard(size: int, protocol: str = "wacv") -> Patch:
+    """The paper's manual patch: single pixels, white where row + column is even."""
+    check_size("The patch", (size, size))
+    return disc_patch(1.0 - np.indices((size, size, 3))[:2].sum(0) % 2, protocol)
+
+
+def stripes(size: int, protocol: str = "wacv") -> Patch:
+    """Upright black and white stripes, four pixels wide: a pattern that matches itself at many shifts."""
+    check_size("The patch", (size, size))
+    return disc_patch(1.0 * (np.indices((size, size, 3))[1] % 8 < 4), protocol)
+
+
+def random_patch(size: int, seed: int = 0, protocol: str = "wacv") -> Patch:
+    """Uniform noise: what a trained patch has to beat."""
+    check_size("The patch", (size, size))
+    return disc_patch(jax.random.uniform(jax.random.key(seed), (size, size, 3)), protocol)
