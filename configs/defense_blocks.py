@@ -1,6 +1,6 @@
 """The sweep of Scheurer et al. over the defenses' block size and overlap, in figures/parameters_*.pdf.
 
-    python experiments/defense_blocks.py --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
+    python experiments/reproduce.py defense_blocks --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
 
 One vanilla patch against FlowNetC, scored in 1040 setups. They chose blocks of 16 that overlap by 8.
 """

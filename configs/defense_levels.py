@@ -1,6 +1,6 @@
 """The sweep of Scheurer et al. over the defenses' threshold and strength, in figures/parameters_*.pdf.
 
-    python experiments/defense_levels.py --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
+    python experiments/reproduce.py defense_levels --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
 
 One vanilla patch against FlowNetC, scored in 242 setups. They chose a threshold of 0.15 and a strength of 15.
 """

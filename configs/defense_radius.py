@@ -1,6 +1,6 @@
 """The sweep of Scheurer et al. over ILP's inpainting radius, in figures/parameters_1.pdf.
 
-    python experiments/defense_radius.py --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
+    python experiments/reproduce.py defense_radius --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
 
 One vanilla patch against FlowNetC, scored in 15 setups. They chose 5.
 """

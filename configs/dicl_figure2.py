@@ -1,6 +1,6 @@
 """Figure 2 of the DICL supplement: its flow on FlyingChairs and FlyingThings3D, in figures/flows.pdf.
 
-    python experiments/dicl_figure2.py
+    python experiments/reproduce.py dicl_figure2
 
 It looks for data/chairs and data/things; for other places give --eval_grid.eval_data=KIND:DIR,KIND:DIR.
 It trains nothing, and takes one flow a pair.

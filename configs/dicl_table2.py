@@ -1,6 +1,6 @@
 """Table 2 of the DICL supplement: the error against ground truth for four patch sizes.
 
-    python experiments/dicl_table2.py --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
+    python experiments/reproduce.py dicl_table2 --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
 
 240 runs of 8000 updates: two rates and five seeds, as Ranjan et al. advise.
 Published for FlowNetC: 14.56 px unattacked, and 29.07, 40.27, 82.41 and 95.32 attacked.

@@ -1,6 +1,6 @@
 """Figure 1 of Scheurer et al.: patches, defended frames and flows, in figures/panel.pdf.
 
-    python experiments/figure1.py --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
+    python experiments/reproduce.py figure1 --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
 
 120 runs of 2500 steps. After table2 it trains nothing more.
 """

@@ -1,6 +1,6 @@
 """Figure 2 of Scheurer et al.: what ILP and LGS do to clean and attacked frames, in figures/panel.pdf.
 
-    python experiments/figure2.py --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
+    python experiments/reproduce.py figure2 --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
 
 40 runs of 2500 steps. After table2 it trains nothing more.
 """

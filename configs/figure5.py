@@ -1,6 +1,6 @@
-"""Figure 5 of Scheurer et al.: quality against robustness, in figures/trade_off.pdf.
+"""Figure 5 of Scheurer et al.: clean against robustness EPE, in figures/trade_off.pdf.
 
-    python experiments/figure5.py --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
+    python experiments/reproduce.py figure5 --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
 
 It is the sweep of Table 2, whose diagonal it plots against Table 1. After table2 it trains nothing more.
 """

@@ -1,6 +1,6 @@
 """Figure 7 of Scheurer et al.: the vanilla, the LGS-aware and the manual patch, in figures/patches.pdf.
 
-    python experiments/figure7.py --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
+    python experiments/reproduce.py figure7 --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
 
 80 runs of 2500 steps. After table2 it trains nothing more.
 """

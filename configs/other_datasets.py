@@ -1,6 +1,6 @@
 """Tables 1 and 2 of Scheurer et al. on Sintel, Spring, HD1K and Driving, with the splits of their code.
 
-    python experiments/other_datasets.py
+    python experiments/reproduce.py other_datasets
 
 It looks for data/sintel, data/spring, data/hd1k and data/driving; for other places or fewer datasets give
 --grid.train_data+eval_data=KIND:DIR+KIND:DIR. Each of the 6 pairs of splits is a grid of 840 runs.

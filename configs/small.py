@@ -2,7 +2,7 @@
 
     jaxflow attack --config=configs/small.py --workdir=work/vanilla --config.train_data=kitti_raw:DIR
     jaxflow evaluate --config=configs/small.py --workdir=work/vanilla --config.eval_data=kitti2015:DIR
-    python experiments/table3.py --config=configs/small.py --config.eval_data=kitti2015:DIR
+    python experiments/reproduce.py table3 --config=configs/small.py --config.eval_data=kitti2015:DIR
 
 A patch takes a few minutes on 2 cores. No paper has this setting; docs/results.md has the numbers to expect.
 """

@@ -1,6 +1,6 @@
 """Table 2 of Scheurer et al.: the robustness of each network for each attack and defense.
 
-    python experiments/table2.py --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
+    python experiments/reproduce.py table2 --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
 
 It is the whole grid: 840 runs of 2500 steps. With --config.published_patches=DIR it trains nothing.
 Published for the vanilla patch without a defense: FlowNetC 73.74 px, RAFT 0.33.

@@ -1,6 +1,6 @@
 """Table 3 of Scheurer et al.: the robustness against the checkerboard.
 
-    python experiments/table3.py --config.eval_data=kitti2015:DIR
+    python experiments/reproduce.py table3 --config.eval_data=kitti2015:DIR
 
 It trains nothing, and takes 42 flows a pair. Published for RAFT: 0.19 px, with LGS 1.45, with ILP 1.53.
 """

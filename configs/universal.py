@@ -1,6 +1,6 @@
 """One patch of 51 px, trained against FlowNet2 and PWC-Net at once and scored on five networks.
 
-    python experiments/universal.py --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
+    python experiments/reproduce.py universal --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR
 
 One run of 8000 updates. The code of Ranjan et al. has no such training, so there is no figure to expect.
 """

@@ -24,9 +24,9 @@ import jax
 import numpy as np
 from absl import app, flags
 
-from jaxflow import Pipeline, load_network
+from jaxflow import Pipeline, defenses, load_network
 from jaxflow.attack import Attack, Setting, random_patch
-from jaxflow.cli.assemble import DEFENSES, PENALTY_ORDERS
+from jaxflow.attack.objective import patch_objective
 from jaxflow.data import open_dataset
 from jaxflow.evaluation import evaluate
 from jaxflow.networks import build_network
@@ -76,16 +76,16 @@ def peak_bytes() -> int:
 def time_jaxflow(name: str, defense_name: str) -> list[list[str]]:
     tune_process()
     jax.config.update("jax_enable_compilation_cache", False)
-    defense, attack = DEFENSES.get(defense_name), Attack(PATCH_SIZE.value, penalty_order=PENALTY_ORDERS[defense_name])
+    defense = None if defense_name == "none" else getattr(defenses, defense_name)
     networks = {
         dtype: load_network(name, random_weights(name), precision=dtype) for dtype in {PRECISION.value, "float32"}
     }
     trained, scored = Pipeline(networks[PRECISION.value], defense), Pipeline(networks["float32"], defense)
     height, width = map(int, SIZE.value)
     dataset = open_dataset(DATA.value, size=(height, width), frame_count=trained.frame_count)
-    rows, warm = [], set()
+    objective, rows, warm = patch_objective([trained], Attack(PATCH_SIZE.value)), [], set()
     for population in map(int, POPULATIONS.value):
-        trainer_for = functools.partial(Trainer, [trained], dataset, attack, [Setting()] * population, seed_count=1)
+        trainer_for = functools.partial(Trainer, objective, dataset, [Setting()] * population, seed_count=1)
         start, steps = time.perf_counter(), math.ceil(PATCH_STEPS.value / population)
         first = trainer_for(steps=1)
         compiling = time.perf_counter() - start
@@ -96,8 +96,8 @@ def time_jaxflow(name: str, defense_name: str) -> list[list[str]]:
         scoring = "-"
         if PAIRS.value:
             patches = {str(seed): random_patch(PATCH_SIZE.value, seed) for seed in range(population)}
-            pairs = dataset.first(PAIRS.value)
-            evaluate({"": scored}, patches, dataset.first(1))
+            pairs = dataset[: PAIRS.value]
+            evaluate({"": scored}, patches, dataset[:1])
             scoring = f"{1000 * seconds(evaluate, {'': scored}, patches, pairs) / (len(pairs) * population):.1f}"
         figures = f"{1000 * training:.1f}", scoring, f"{compiling:.0f}", f"{peak_bytes() / 1e9:.1f}"
         rows.append(["jaxflow", name, defense_name, str(population), *figures])

@@ -1,10 +1,11 @@
-"""Time the commands as a user meets them, and the library's loading and scoring beside them.
+"""Time the commands as a user meets them, and the library's calls beside them.
 
     python experiments/benchmark_commands.py --network=spynet --data=kitti2015:DIR
 
 Each command runs twice in new work folders: with no compiled program, and then with those of its first run.
 """
 
+import functools
 import os
 import subprocess
 import sys
@@ -17,13 +18,12 @@ from typing import TypeVar
 import numpy as np
 from absl import app, flags
 
-from jaxflow import Pipeline, load_network
+import jaxflow
+from jaxflow import load_network
 from jaxflow.attack import load_patch, save_patch
 from jaxflow.data import open_dataset
 from jaxflow.data.loader import prefetch
-from jaxflow.defenses import ilp, lgs
-from jaxflow.evaluation import evaluate
-from jaxflow.runs.process import tune_process
+from jaxflow.progress import silent
 
 NETWORK = flags.DEFINE_string("network", "flownetc_mini", "The network.")
 WEIGHTS = flags.DEFINE_string("weights", "", "Its weights, if not the default ones.")
@@ -55,23 +55,22 @@ def run(*arguments: str, until: str | None = None) -> None:
 
 
 def time_commands(folder: Path, files: list[str]) -> None:
-    fields = {"network": NETWORK.value, "weights": WEIGHTS.value, "patch_size": PATCH_SIZE.value}
+    fields = {"network": NETWORK.value, "weights": WEIGHTS.value, "patch_size": PATCH_SIZE.value, "clip_pairs": 0}
     fields |= {"train_data": DATA.value, "eval_data": DATA.value}
-    shared = [f"--config.{name}={value}" for name, value in fields.items()]
-    scored = ["--config.defense=none,lgs,ilp", f"--config.patch={','.join(files)}", "--config.clip_pairs=0"]
+    (folder / "preset.py").write_text(f"def get_config():\n    return {fields!r}\n", "utf-8")
+    scored = ["--config.defense=none,lgs,ilp", f"--config.patch={','.join(files)}"]
     os.environ["TQDM_MININTERVAL"] = "0"  # the bar tells when the first step ends
     timed("`attack --help`", lambda: run("attack", "--help"))
     for name, options, until in (("attack", [], "Training"), ("evaluate", scored, None), ("flow", [], None)):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / f"programs_{name}")
         for turn in ("first", "second"):
-            arguments = name, f"--workdir={folder / name / turn}", *shared, *options
+            arguments = name, f"--workdir={folder / name / turn}", f"--config={folder / 'preset.py'}", *options
             label = f"`{name}`{', to its first step' if until else ''}, {turn} run"
             timed(label, lambda: run(*arguments, until=until))  # noqa: B023 (it is called at once)
     timed("`report`", lambda: run("report", f"--workdir={folder / 'evaluate' / 'second'}"))
 
 
 def main(_: list[str]) -> None:
-    tune_process()
     print("| work | s |\n| --- | --- |")
     # In NumPy, since JAX would take the accelerator that the commands need.
     colours = np.random.default_rng(0).random((PATCHES.value, PATCH_SIZE.value, PATCH_SIZE.value, 3))
@@ -86,9 +85,9 @@ def main(_: list[str]) -> None:
     timed(
         f"reading its {len(dataset)} pairs", lambda: sum(1 for _ in prefetch(dataset.__getitem__, range(len(dataset))))
     )
-    pipelines = {"none": Pipeline(network), "lgs": Pipeline(network, lgs), "ilp": Pipeline(network, ilp)}
-    evaluate(pipelines, {"0": patches["0"]}, dataset.first(1))
-    timed("`evaluation.evaluate` on the first pair, compiled", lambda: evaluate(pipelines, patches, dataset.first(1)))
+    score = functools.partial(jaxflow.evaluate, network, dataset, patches=patches, callback=silent)
+    for turn in ("first", "second"):
+        timed(f"`jaxflow.evaluate`, {turn} call", lambda: score(defense=["none", "lgs", "ilp"]))
 
 
 if __name__ == "__main__":

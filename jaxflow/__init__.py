@@ -12,19 +12,21 @@ if TYPE_CHECKING:
     from jaxflow.defenses import Pipeline
     from jaxflow.errors import InputError
     from jaxflow.networks import load_network
-    from jaxflow.study import *  # noqa: F403
+    from jaxflow.study import audit, demo, estimate_flow, evaluate, load_results, sweep, train_patch
+    from jaxflow.study.flow import check_weights, show_flow
+    from jaxflow.study.patches import paste_patch, print_patch
 
-_PACKAGES = ("attack", "data", "defenses", "evaluation", "networks", "runs", "study", "threats")
-_CALLS = ("train_patch", "evaluate", "sweep", "audit", "demo", "load_results")
-_TOOLS = ("estimate_flow", "show_flow", "paste_patch", "print_patch", "check_weights")
-_HOMES = {"InputError": "errors", "Pipeline": "defenses", "load_network": "networks"}
-_HOMES |= dict.fromkeys(_CALLS + _TOOLS, "study")
-__all__ = [*_PACKAGES, *_HOMES]
+__all__ = ["attack", "data", "defenses", "evaluation", "networks", "runs", "study", "threats"]
+_PACKAGES = tuple(__all__)
+__all__ += ["InputError", "Pipeline", "audit", "demo", "evaluate", "load_network", "sweep", "train_patch"]
+__all__ += ["check_weights", "estimate_flow", "load_results", "paste_patch", "print_patch", "show_flow"]
+_HOMES = {"InputError": "errors", "Pipeline": "defenses", "load_network": "networks"}  # the rest is in `study`
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `jaxflow --help` does not wait for JAX.
     if name not in __all__:
         raise AttributeError(f"module 'jaxflow' has no attribute {name!r}")
-    module = importlib.import_module(f"jaxflow.{_HOMES.get(name, name)}")
-    return getattr(module, name) if name in _HOMES else module
+    if name in _PACKAGES:
+        return importlib.import_module(f"jaxflow.{name}")
+    return getattr(importlib.import_module(f"jaxflow.{_HOMES.get(name, 'study')}"), name)

@@ -19,10 +19,9 @@ import cv2
 import numpy as np
 import psutil
 
-from jaxflow import InputError
+from jaxflow import InputError, load_results
 from jaxflow.attack import load_patch
 from jaxflow.data import open_dataset, read_flow, read_image, write_flow
-from jaxflow.runs.results import read_results
 from jaxflow.runs.store import read_views
 from jaxflow.weights.checkpoint import read_checkpoint, write_checkpoint
 from tests.data.test_benchmarks import write_flo5, write_pfm
@@ -81,7 +80,7 @@ def targets(folder):
     sound += [(folder / path.name, path.read_bytes(), convert) for path in CONTAINERS.glob("*.pth*")]
     sound += [(folder / "p.png", cv2.imencode(".png", pixels)[1].tobytes(), load_patch)]
     sound += [(drive / "oxts/data/0000000001.txt", b"3.5 " * 30, lambda _: open_dataset(f"kitti_raw:{folder}/raw"))]
-    sound += [(work / "views.npz", None, read_views), (work / "results.json", None, lambda _: read_results(work))]
+    sound += [(work / "views.npz", None, read_views), (work / "results.json", None, lambda _: load_results(work))]
     for suffix in (".png", ".jpg", ".ppm", ".bmp", ".tif", ".webp"):
         sound.append((folder / f"image{suffix}", cv2.imencode(suffix, pixels[..., :3])[1].tobytes(), read_image))
     for name in ("trimmed.mp4", "skipping.webm"):

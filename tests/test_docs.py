@@ -1,6 +1,5 @@
 import pathlib
 import re
-import runpy
 import shutil
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from tests.weights.test_checkpoint import CONTAINERS
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```sh" in page.read_text("utf-8")]
+RELEASED = ROOT / "tests/manual_0.1.0.md"
 
 # The shell expands each block as a user's would; these functions print the commands in place of running them.
 SHELL = r"""
@@ -31,7 +31,7 @@ gcloud() { local last="${@: -1}"; eval "${last#--command=}"; }
 for tool in python3 pip pytest ruff mypy lint-imports cd .; do eval "$tool() { :; }"; done
 """
 TOY = {"network": "toy.py:spreading", "size": "32x32", "patch_size": 8, "steps": 1, "budget": 8, "distance": "cosine"}
-ONE_RUN = ["--grid.network=toy.py:spreading", "--grid.seed=0", "--grid.optimizer+learning_rate+box=ifgsm+0.1+tanh"]
+ONE_RUN = ["--grid.seed=0", "--grid.optimizer+learning_rate+box=ifgsm+0.1+tanh"]
 
 
 def snippets(page, language="python"):
@@ -44,7 +44,7 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     shutil.copytree(ROOT / "configs", home / "configs")
     shutil.copy(CONTAINERS / "bare-zip.pth", home / "model.pth")
-    (home / "toy.py").write_text(OWN)
+    (home / "toy.py").write_text(OWN + f"def get_config(): return {TOY}")
     (home / "my_defense.py").write_text(snippets("extending.md")[0])
     write_kitti(home / "DIR", [(32, 32)] * 2)
     for number in range(3):
@@ -56,32 +56,55 @@ def home(tmp_path_factory):
     return home
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_commands_of_a_page_run_at_toy_size(page, home, monkeypatch):
-    monkeypatch.chdir(home)
+def run_at_toy_size(blocks):
     shutil.rmtree("work", ignore_errors=True)
-    converted_path("raft-small").parent.mkdir(parents=True)
+    pathlib.Path("model.safetensors").unlink(missing_ok=True)
+    converted_path("raft-small").parent.mkdir(parents=True, exist_ok=True)
     converted_path("raft-small").touch()  # so that nothing is downloaded
-    script = "\n".join([SHELL, *snippets(page, "sh")])
+    script = "\n".join([SHELL, *blocks])
     lines = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True).stdout.splitlines()
     for program, *arguments in (line.split("\0")[:-1] for line in lines):
         networks = re.findall(r"networks?=([\w,]+)", " ".join(arguments))
         assert {name for names in networks for name in names.split(",")} <= NETWORKS.keys()
-        is_preset = (ROOT / "configs" / pathlib.Path(program).name).exists()
-        if program != "jaxflow" and not is_preset:  # a benchmark, or training a network: too long even as a toy
+        if program == "experiments/reproduce.py":
+            name, *options = arguments
+            arguments = ["sweep", f"--config=configs/{name}.py", f"--workdir=work/{name}", *options]
+        elif program != "jaxflow":  # a benchmark, or training a network: too long even as a toy
             command = [program, *arguments, "--only_check_args"]
             assert subprocess.run([sys.executable, *command], cwd=ROOT).returncode == 0, command
             continue
-        kind = "sweep" if is_preset else arguments[0]
-        arguments += [f"--config.{name}={value}" for name, value in TOY.items()]
-        arguments += ["--store=store"] * (kind not in ("print", "weights", "flow", "report"))
-        arguments += ONE_RUN * (kind == "sweep") + ["--dry_run"] * ("--distributed" in arguments)
-        if is_preset:
-            monkeypatch.setattr(sys, "argv", [program, *arguments])
-            with pytest.raises(SystemExit, match="0"):
-                runpy.run_path(str(ROOT / program))
-        else:
-            assert main(arguments) == 0, arguments
+        # The page's own flags keep their names, so that one which the command refuses fails the test.
+        given = [name for name in TOY if any(argument.startswith(f"--config.{name}=") for argument in arguments)]
+        arguments += ["--config=toy.py", *(f"--config.{name}={TOY[name]}" for name in given)]
+        text = " ".join(arguments)
+        arguments += ["--config.network=flownetc_mini"] * ("--config.convention" in text)
+        arguments += ["--store=store"] * (arguments[0] not in ("print", "weights", "flow", "report"))
+        if arguments[0] == "sweep":
+            arguments += [f"--grid.network={TOY['network']}"] * ("--grid.network" in text)
+            arguments += ONE_RUN * (not re.search("published_patches|table[13]", text))
+            arguments += ["--dry_run"] * ("--distributed" in arguments)
+        assert main(arguments) == 0, arguments
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_of_a_page_run_at_toy_size(page, home, monkeypatch):
+    monkeypatch.chdir(home)
+    run_at_toy_size(snippets(page, "sh"))
+
+
+def test_the_commands_of_the_last_release_run_after_its_upgrade_step(home, monkeypatch):
+    monkeypatch.chdir(home)
+    for page in RELEASED.read_text("utf-8").split("\n## "):
+        upgraded = re.sub(r"experiments/(table\d)\.py", r"experiments/reproduce.py \1", page)
+        run_at_toy_size(re.findall(r"```sh\n(.*?)```", upgraded, re.DOTALL))
+
+
+def test_the_python_of_the_last_release_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(snippets(RELEASED)), {})
+    assert float(capsys.readouterr().out) > 0
+    script = "import jaxflow; jaxflow.runs.process.tune_process()"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_the_backward_rule_of_the_manual_is_followed():

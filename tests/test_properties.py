@@ -17,11 +17,13 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from jaxflow import InputError
 from jaxflow.attack import Placement, load_patch, save_patch
-from jaxflow.cli.fields import FIELDS
 from jaxflow.cli.main import main
 from jaxflow.data import GroundTruth, read_flow, write_flow
 from jaxflow.defenses import ilp, lgs
-from jaxflow.evaluation.metrics import quality, robustness
+from jaxflow.descriptions import names
+from jaxflow.evaluation.metrics import clean_errors, robustness_error
+from jaxflow.threats import posed
+from jaxflow.threats.placement import draw_pose, render
 from jaxflow.weights.checkpoint import read_checkpoint, write_checkpoint
 
 QUICK = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -71,13 +73,13 @@ def test_a_patch_lies_inside_the_frame_in_every_pose(coarse, shape, room, max_an
     placement, patch = Placement(max_angle=max_angle, max_zoom=max_zoom, coarse=coarse), jnp.ones((*shape, 4))
     size = max(shape) + 2 * room[0], max(shape) + 2 * room[1]
     try:
-        placement.check(patch, size)
+        posed(patch, placement).threat.check(size)
     except InputError:
         assume(False)
 
     def on_a_wider_sheet(key):
-        pose = placement.draw(key, patch, size)
-        return placement.render(patch, pose._replace(corner=pose.corner + 20), (size[0] + 40, size[1] + 40))[..., 3]
+        pose = draw_pose(placement, key, patch, size)
+        return render(placement, patch, pose._replace(corner=pose.corner + 20), (size[0] + 40, size[1] + 40))[..., 3]
 
     alpha = np.array(jax.jit(jax.vmap(on_a_wider_sheet))(jax.random.split(jax.random.key(seed), 200)))
     assert alpha.max((1, 2)).min() > 0
@@ -106,7 +108,7 @@ def test_a_defense_keeps_the_range_with_any_blocks(defense, data, block_size, th
 @given(FLOWS, FLOWS, FLOWS, MASKS)
 def test_robustness_is_a_distance_that_ignores_the_patch(a, b, c, covered):
     def distance(first, second):
-        return float(robustness(first, second, np.repeat(covered[..., None], 4, -1).astype(np.float32)))
+        return float(robustness_error(first, second, ~covered))
 
     assert distance(a, np.where(covered[..., None], b, a)) == 0
     assert 0 <= distance(a, b) == distance(b, a) <= distance(a, c) + distance(c, b) + 1e-3
@@ -114,16 +116,16 @@ def test_robustness_is_a_distance_that_ignores_the_patch(a, b, c, covered):
 
 @QUICK
 @given(FLOWS, FLOWS, MASKS)
-def test_quality_is_the_mean_over_valid_pixels(flow, truth, valid):
+def test_the_clean_epe_is_the_mean_over_valid_pixels(flow, truth, valid):
     assume(valid.any())
-    epe, outliers = quality(np.where(valid[..., None], flow, np.nan), GroundTruth(truth, valid))
+    epe, outliers = clean_errors(np.where(valid[..., None], flow, np.nan), GroundTruth(truth, valid))
     assert epe == pytest.approx(np.linalg.norm(flow - truth, axis=-1)[valid].mean(), rel=1e-4, abs=1e-6)
     assert 0 <= outliers <= 100
 
 
 VALUES = st.text(st.characters(codec="utf-8"), max_size=6) | st.text('01-,+x."()e/: \n', max_size=8)
 OPTIONS = st.builds(
-    "--{}.{}={}".format, st.sampled_from(["config", "grid", "eval_grid"]), st.sampled_from([*FIELDS]), VALUES
+    "--{}.{}={}".format, st.sampled_from(["config", "grid", "eval_grid"]), st.sampled_from([*names.OPTIONS]), VALUES
 )
 
 

@@ -57,7 +57,7 @@ def _pictures(results: ResultData, scenes: dict[str, pd.DataFrame]) -> Iterator[
         views = {(e.setup["defense"], NO_PATCH): results.views[e.views[0]] for e in entries}
         views |= {(e.setup["defense"], e.patch): results.views[e.views[1]] for e in entries}
         patches = {entry.patch: results.patches[entry.file] for entry in entries if entry.file}
-        first = scene.loc[scene["aware"].idxmax()]
+        first = scene.iloc[int(scene["aware"].argmax())]
         own = [results.views[index] for index in dict.fromkeys(first["entry"].views)]
         rows[f"{label}\n{describe(first, ['defense', 'patch'])}"] = own
         if number <= _MAX_PLOTS:

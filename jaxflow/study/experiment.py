@@ -66,7 +66,8 @@ class Experiment:
             self.inputs.objective(training).check(self.inputs.dataset(training).sizes[0])
         for scoring in scorings:
             self._check(scoring)
-        for described in [*trainings, *(scoring.evaluation for scoring in scorings)] if self.workdir else ():
+        everything: list[Training | Evaluation] = [*trainings, *(scoring.evaluation for scoring in scorings)]
+        for described in everything if self.workdir else ():
             for name, value in self.inputs.hashes(described).items():
                 hashes[name].append(value)
         recorded = {name: ",".join(dict.fromkeys(values)) for name, values in hashes.items()}

@@ -8,7 +8,7 @@ import sysconfig
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -32,7 +32,7 @@ SCORING_CODE = _source_hash("ops", "networks", "defenses", "data", "threats", "e
 
 def is_users(file: str | None) -> bool:
     """Whether a file is neither Python's, nor an installed package's, nor jaxflow's."""
-    return bool(file) and not any(Path(str(file)).is_relative_to(folder) for folder in _INSTALLED)
+    return bool(file) and not any(Path(str(file)).is_relative_to(str(folder)) for folder in _INSTALLED)
 
 
 def files_hash(paths: Sequence[Path]) -> str:
@@ -100,7 +100,7 @@ def _parts(value: Any) -> list[Any]:
         case _ if hasattr(value, "__wrapped__") and not hasattr(value, "bwd"):  # a cache, or a jitted function
             return [value.__wrapped__]
         case _ if hasattr(type(value), "detach") and hasattr(value, "cpu"):  # PyTorch pickles a tensor's address
-            return [value.detach().cpu().double().numpy()]
+            return [cast(Any, value).detach().cpu().double().numpy()]
     try:  # What pickle would save of any other object.
         reduced = value.__reduce_ex__(4)
         return [reduced] if isinstance(reduced, str) else [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]

@@ -28,6 +28,7 @@ from jaxflow.report.tables import Table
 from jaxflow.runs.process import tune_process
 from jaxflow.runs.work_folder import claim
 from jaxflow.study.options import Call
+from jaxflow.study.values import unwrapped
 from jaxflow.weights.catalogue import default_weights, identify
 
 
@@ -59,7 +60,8 @@ def estimate_flow(
             pipeline.check_memory(own_size)
 
     def estimates() -> Iterator[tuple[str, Flow]]:
-        for example in prefetch(lambda index: dataset.read(index, None, False), range(len(dataset))):
+        given_size = getattr(unwrapped(described.eval_data), "size", None)
+        for example in prefetch(lambda index: dataset.read(index, given_size, False), range(len(dataset))):
             yield example.name, _estimate(pipeline, example, size, described.seed)
 
     def write(estimate: tuple[str, Flow]) -> None:

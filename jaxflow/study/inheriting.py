@@ -30,6 +30,8 @@ def evaluation_call(workdir: str | Path | None, preset: Any, options: dict[str, 
     networks = [of_network(attack) for attack in attacks.values()]
     if "network" in given.sources:  # The weights of an attack still hold if its own network is named again.
         networks = [one for one in networks if one["network"] == given["network"].source]
+    elif any(one["network"].startswith("<") for one in networks):
+        raise InputError("A patch was trained against a Python object. Give the network to score it on.")
     if any(one != networks[0] for one in networks) and not {"network", "weights"} <= given.sources.keys():
         raise InputError(
             "These patches attacked different networks. Name the network and the weights to score them on."

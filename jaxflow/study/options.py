@@ -45,6 +45,8 @@ class Call:
             remedy = "Remove it, or change the options that it depends on."
             if grid == "eval_grid" and name in options_of(Run):
                 remedy = "If it is to decide the training, vary it in grid."
+            elif not grid and any(name in varied(axes) for axes in self.grids.values()):
+                remedy = "A grid varies it too. Remove one of the two."
             what = f"{grid}.{name}" if grid else name
             raise InputError(f"{what} would have no effect: nothing in this call of {self.command} reads it.\n{remedy}")
 
@@ -58,7 +60,7 @@ class Options(dict):
     """The value of every option at one point of a call's grids. Later layers override earlier ones."""
 
     def __init__(self, call: Call, layers: Sequence[tuple[str, Point]]) -> None:
-        self.call, self.layers, self.sources, values = call, layers, {}, {}
+        self.call, self.layers, self.sources, values = call, layers, dict[str, str](), dict[str, Any]()
         for place, (source, layer) in enumerate(layers):
             values |= layer
             self.sources |= dict.fromkeys(layer, source)

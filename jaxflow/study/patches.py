@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxflow.arrays import Frames, Patch, size_of
+from jaxflow.arrays import Patch, size_of
 from jaxflow.data import unit_range
 from jaxflow.descriptions import Placement, Run
 from jaxflow.errors import InputError
@@ -87,10 +87,9 @@ def train_patch(
 
     def write(folder: Path) -> None:
         result.save(folder)
-        pipelines, patches = {defense: call.inputs.pipeline(training)}, {"patch": result.patch}
-        views = evaluate(
-            pipelines, patches, call.inputs.dataset(training)[:1], placement=training.attack.placement
-        ).views
+        pipelines, patches = {defense: call.inputs.pipeline(training)}, {"patch": np.asanyarray(result.patch)}
+        first = call.inputs.dataset(training)[:1]
+        views = evaluate(pipelines, patches, first, placement=training.attack.placement).views
         save_figure(folder / "attack.png", panel(patches, views))
 
     with experiment.running([run], []) as finish:
@@ -100,7 +99,7 @@ def train_patch(
     return result
 
 
-def paste_patch(frames: Any, patch: Any, *, seed: int = 0, flow: Any = None, **options: Any) -> Frames:
+def paste_patch(frames: Any, patch: Any, *, seed: int = 0, flow: Any = None, **options: Any) -> jax.Array:
     """Paste a patch into frames [T, H, W, 3], or into one image, and return them as floats in [0, 1].
 
     The patch is an array, a run or a file. The seed draws its pose, and the options, such as `position` and

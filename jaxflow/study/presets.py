@@ -42,12 +42,12 @@ class Layer:
 
 
 def layer_from(settings: Mapping[str, Any], parser: Parser) -> Layer:
-    grids = {name: [_axis(*axis, parser) for axis in (settings.get(name) or {}).items()] for name in GRIDS}
+    grids = {name: [_axis(parser, *axis) for axis in (settings.get(name) or {}).items()] for name in GRIDS}
     return Layer(dict(parser.parse(name, value) for name, value in settings.items() if name not in GRIDS), grids)
 
 
 def read_preset(preset: Any, parser: Parser, descendants: Sequence[Path] = ()) -> Layer:
-    """A mapping, or a Python file whose `get_config()` returns one. A file's `base` names a preset that it builds on."""
+    """A mapping, or a Python file whose `get_config()` returns one. A file's `base` names a preset to build on."""
     if not isinstance(preset, str | os.PathLike):
         return layer_from(dict(preset), parser)
     if (path := Path(preset).expanduser()).resolve() in descendants:
@@ -73,7 +73,7 @@ def points(axes: Sequence[Axis]) -> list[Point]:
     return [{k: v for point in chosen for k, v in point.items()} for chosen in itertools.product(*axes)]
 
 
-def _axis(joined: str, values: Any, parser: Parser) -> Axis:
+def _axis(parser: Parser, joined: str, values: Any) -> Axis:
     """`joined` is an option, or several joined by "+" that vary together. In text, so are their values."""
     names = joined.split("+")
     rows = split(values) if isinstance(values, str) else list(values) if isinstance(values, Iterable) else []

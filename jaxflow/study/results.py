@@ -79,7 +79,7 @@ class Results(ResultData):
         stem = file_stem("_".join(filter(None, words))) or "patch"
         for number in range(len(self.patches) + 1):
             file = f"patches/{stem}{f'_{number + 1}' if number else ''}.png"
-            if np.array_equal(self.patches.setdefault(file, named.patch), named.patch):
+            if np.array_equal(self.patches.setdefault(file, np.asanyarray(named.patch)), named.patch):
                 break
         return file
 
@@ -100,10 +100,16 @@ def load_results(folder: str | Path) -> Results:
             audit = Findings(**audit | {"detection": Detection(*audit["detection"]), "damage": damage})
         entries = entries if views else [entry._replace(views=()) for entry in entries]
         candidates = [Candidate(**candidate) for candidate in record["candidates"]]
-        return Results(entries, candidates, {file: load_patch(folder / file) for file in files}, views, audit)
+        patches = {file: np.asanyarray(load_patch(folder / file)) for file in files}
+        return Results(entries, candidates, patches, views, audit)
 
 
 def for_notebooks(figure: Figure) -> Figure:
     """A notebook shows a figure only if pyplot made it, or if it can render itself."""
-    vars(figure)["_repr_png_"] = lambda: (figure.savefig(png := io.BytesIO(), format="png"), png.getvalue())[1]
+
+    def as_png() -> bytes:
+        figure.savefig(png := io.BytesIO(), format="png")
+        return png.getvalue()
+
+    vars(figure)["_repr_png_"] = as_png
     return figure

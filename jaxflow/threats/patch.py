@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxflow.arrays import Field, Flow, Frames, Mask, Overlay, Patch, Scalar, Size, size_of
+from jaxflow.arrays import Flow, Frames, Mask, Overlay, Patch, Scalar, Size, size_of
 from jaxflow.data import GroundTruth
 from jaxflow.descriptions import Placement
 from jaxflow.errors import InputError
@@ -53,7 +53,7 @@ class PatchThreat(Threat):
         return total + printability * unprintability(patch) if printability else total
 
     @jax.jit
-    def ground_truth(self, truth: GroundTruth, key: PRNGKeyArray, clean: Flow) -> tuple[Array, Field]:
+    def ground_truth(self, truth: GroundTruth, key: PRNGKeyArray, clean: Flow) -> tuple[Array, Array]:
         """As Ranjan et al. define it: the patch is an object with its own motion, and its pixels are labelled."""
         overlay, size = self.overlay(self.alpha.repeat(3, -1), key, size_of(clean)), size_of(truth.flow)
         alpha = resize(overlay[..., 3:], size)

@@ -7,6 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import PIL.Image
+from jaxtyping import Array, Float
 from PIL.PngImagePlugin import PngInfo
 
 from jaxflow.arrays import Patch
@@ -17,8 +18,8 @@ from jaxflow.threats.patterns import BilinearPatch, disc_patch, with_pose
 _POSE = "jaxflow pose"  # the key of a text chunk
 
 
-def save_patch(path: str | Path, patch: Patch) -> None:
-    """Write an RGBA PNG. The colour under alpha 0 is kept, since a turned patch blends it into its rim."""
+def save_patch(path: str | Path, patch: Float[Array | np.ndarray, "rows columns channels"]) -> None:
+    """Write a PNG, with its alpha. The colour under alpha 0 is kept, since a turned patch blends it into its rim."""
     text = PngInfo()
     text.add_text(_POSE, "bilinear" if isinstance(patch, BilinearPatch) else "coarse")
     write_image(Path(path), patch, pnginfo=text)

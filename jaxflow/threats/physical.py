@@ -90,7 +90,7 @@ def nearest_printable(colour: Image) -> Image:
 
 def unprintability(patch: Patch) -> Scalar:
     """The mean squared distance of the visible colours from the nearest printable ones."""
-    colour, alpha = patch[..., :3], patch[..., 3:]
+    colour, alpha = jnp.split(patch, [3], -1)
     return jnp.sum(alpha * (colour - nearest_printable(jax.lax.stop_gradient(colour))) ** 2) / jnp.sum(alpha)
 
 

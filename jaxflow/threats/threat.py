@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxflow.arrays import Field, Flow, Frames, Mask, Scalar, Size
+from jaxflow.arrays import Flow, Frames, Mask, Scalar, Size
 from jaxflow.data import GroundTruth
 
 
@@ -35,8 +35,8 @@ class Threat:
         """What an attack adds to its loss."""
         return jnp.zeros(())
 
-    def ground_truth(self, truth: GroundTruth, key: PRNGKeyArray, clean: Flow) -> tuple[Array, Field]:
-        """The true flow of the attacked frames, and the weight of each of its pixels."""
+    def ground_truth(self, truth: GroundTruth, key: PRNGKeyArray, clean: Flow) -> tuple[Array, Array]:
+        """The true flow of the attacked frames, and the weight of each of its pixels, at the size of `truth`."""
         return jnp.asarray(truth.flow), jnp.asarray(truth.valid, jnp.float32)
 
     def check(self, size: Size) -> None:

@@ -6,30 +6,48 @@ import pytest
 from jaxflow import InputError, Pipeline
 from jaxflow.attack import Attack, Placement, Setting, checkerboard, random_patch
 from jaxflow.attack.cropping import random_crop
-from jaxflow.attack.losses import cosine_similarity, roughness
-from jaxflow.attack.optimizers import descend, initial_moments, rate_at
-from jaxflow.attack.step import Clock, Run, prepare, update
+from jaxflow.attack.losses import cosine_similarity
+from jaxflow.attack.objective import patch_objective
+from jaxflow.attack.optimizers import descend, parameters_of, project, rate_at, stack_settings
+from jaxflow.attack.step import StepCounter, first_state, prepare, update
+from jaxflow.threats import posed
+from jaxflow.threats.patch import roughness
 
 SEED = jnp.int32(0)
 BLACK = jnp.zeros((1, 2, 16, 16, 3), jnp.uint8)
+OPTIMIZERS, _ = stack_settings([Setting()])
+
+
+def as_arrays(setting):
+    return jax.tree.map(lambda values: values[0], stack_settings([setting])[1])
 
 
 def steps(setting, gradients):
-    rule, parameters = setting.rule(), jnp.zeros(len(gradients[0]))
-    moments = initial_moments(parameters)
+    setting, variables = as_arrays(setting), jnp.zeros(len(gradients[0]))
+    moments, threat = tuple(one.init(variables) for one in OPTIMIZERS), posed(checkerboard(4), Placement()).threat
     for gradient in gradients:
-        parameters, moments = descend(rule, rule.rate, parameters, jnp.array(gradient), moments)
-    return parameters
+        variables, moments = descend(OPTIMIZERS, setting, setting.rate, variables, jnp.array(gradient), moments)
+        variables = project(threat, setting, variables)
+    return variables
+
+
+def start(objective, setting):
+    return first_state(objective, OPTIMIZERS, as_arrays(setting), SEED)
+
+
+def patch_of(objective, run):
+    return objective.threat.patch(parameters_of(run.setting, run.variables))
 
 
 @jax.jit
-def one_update(pipelines, attack, run, pixels=BLACK, number=0):
-    clock = Clock(jnp.int32(0), jnp.int32(1), jnp.int32(number))
-    return update(pipelines, attack, clock, SEED, prepare(pipelines, attack, clock, SEED, pixels), run)
+def one_update(objective, run, pixels=BLACK, number=0):
+    counter = StepCounter(jnp.int32(0), jnp.int32(1), jnp.int32(number))
+    return update(objective, OPTIMIZERS, counter, SEED, prepare(objective, counter, SEED, pixels), run)
 
 
 def loss_of(pipelines, attack, **keywords):
-    return one_update(pipelines, attack, Run.start(attack, Setting().rule(), SEED), **keywords)[1]
+    objective = patch_objective(pipelines, attack)
+    return one_update(objective, start(objective, Setting()), **keywords)[1]
 
 
 def steady(u, v):
@@ -56,14 +74,15 @@ def test_two_updates(setting, wanted):
     [("constant", [2, 2, 2, 2]), ("exponential", [2, 0.5, 2**-5, 2**-9]), ("one_cycle", [0.08, 2, 1, 8e-6])],
 )
 def test_schedules(schedule, wanted):
-    rule = Setting(learning_rate=2, schedule=schedule, decay=0.5, warm_up=0.2).rule()
-    np.testing.assert_allclose([rate_at(rule, jnp.int32(step), 11) for step in (0, 2, 6, 10)], wanted, rtol=1e-4)
+    setting = as_arrays(Setting(learning_rate=2, schedule=schedule, decay=0.5, warm_up=0.2))
+    np.testing.assert_allclose([rate_at(setting, jnp.int32(step), 11) for step in (0, 2, 6, 10)], wanted, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("box", "level"), [("clip", 0), ("tanh", 0.5)])
 def test_a_patch_starts_black_or_grey_unless_it_is_given_a_start(box, level):
     def first(**fields):
-        return Run.start(Attack(8, **fields), Setting(box=box).rule(), SEED).patch(Attack(8, **fields))
+        objective = patch_objective([steady(0, 0)], Attack(8, **fields))
+        return patch_of(objective, start(objective, Setting(box=box)))
 
     np.testing.assert_array_equal(first()[..., :3], level)
     np.testing.assert_allclose(first(start="random"), random_patch(8), atol=0.51 / 255)
@@ -103,7 +122,9 @@ def test_the_loss_is_the_mean_over_networks_and_over_the_batch():
 
 @pytest.mark.parametrize("protocol", ["wacv", "ranjan"])
 def test_only_ranjan_counts_the_patch_and_keeps_its_pose_within_a_step(protocol):
-    attack = Attack(9, Placement(max_zoom=0.3), distance="epe", target="zero", protocol=protocol)
+    attack = Attack(
+        9, Placement(max_zoom=0.3), distance="epe", target="zero", protocol=protocol, crop=None, augment=False
+    )
     pixels = jnp.zeros((1, 2, 24, 24, 3), jnp.uint8)
     local = [Pipeline(lambda frames: frames[0, ..., :2])]
     assert (loss_of(local, attack, pixels=pixels) > 1e-3) == (protocol == "ranjan")
@@ -130,7 +151,7 @@ def test_a_crop_takes_the_same_window_of_every_frame(augment):
 )
 def test_an_attack_that_cannot_work_is_refused(fields, message):
     with pytest.raises(InputError, match=message):
-        Attack(4, **fields).check((16, 16))
+        patch_objective([steady(0, 0)], Attack(4, **fields)).check((16, 16))
 
 
 @pytest.mark.parametrize("order", [1, 2])
@@ -142,8 +163,9 @@ def test_roughness_of_an_opaque_checkerboard(order):
 def test_where_the_flow_ignores_the_patch_only_the_tiny_penalty_moves_it(order):
     # This flow depends on the pixels under the patch alone, and those are not part of the loss.
     pipeline = Pipeline(lambda frames: 1 + frames[0, ..., :2])
-    attack = Attack(8, Placement((2, 2)), penalty_order=order)
-    run = Run.start(attack, Setting("ifgsm", 1e-3, "tanh").rule(), SEED)
-    stepped, loss = one_update([pipeline], attack, run)
+    objective = patch_objective([pipeline], Attack(8, Placement((2, 2)), penalty_order=order))
+    run = start(objective, Setting("ifgsm", 1e-3, "tanh"))
+    stepped, loss = one_update(objective, run)
     assert loss == pytest.approx(1)
-    assert (roughness(stepped.patch(attack), order) < roughness(run.patch(attack), order)) == bool(order)
+    after, before = (roughness(patch_of(objective, one), order) for one in (stepped, run))
+    assert (after < before) == bool(order)

@@ -89,8 +89,8 @@ def test_the_numpy_defense_of_the_manual_is_audited(own, tmp_path):
 
 
 def test_a_network_of_ones_own_is_attacked_through_a_random_defense(own, tmp_path):
-    fields = {"network": f"{own}:toy", "defense": f"{own}:noisy", "draws": 2, "distance": "epe", "steps": 8}
-    assert jaxflow("attack", tmp_path, learning_rate=1, **fields) == 0
+    fields = {"network": f"{own}:toy", "defense": f"{own}:noisy"}
+    assert jaxflow("attack", tmp_path, learning_rate=1, draws=2, distance="epe", steps=8, **fields) == 0
     assert jaxflow("evaluate", tmp_path, patch=f"{tmp_path},random", **fields) == 0
     trained, _, random, _ = (float(row["robustness_epe"]) for row in results(tmp_path))
     assert trained > 3 * random

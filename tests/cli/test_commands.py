@@ -1,5 +1,6 @@
 import csv
 import json
+import pathlib
 import subprocess
 import sys
 
@@ -17,13 +18,12 @@ from tests.data.test_datasets import write_video
 from tests.reference import synthetic_checkpoint
 from tests.weights.test_checkpoint import CONTAINERS
 
-TINY = {"network": "flownetc_mini", "size": "64x64", "patch_size": 16, "steps": 3}
-TINY |= {"train_data": "procedural:0,4", "eval_data": "procedural:1,2"}
+TINY = f"--config={pathlib.Path(__file__).parents[1] / 'tiny.py'}"
 
 
-def jaxflow(command, workdir, *operands, **fields):
-    options = [f"--config.{name}={value}" for name, value in (TINY | fields).items()]
-    return main([command, f"--workdir={workdir}", *options, *map(str, operands)])
+def jaxflow(command, workdir, *operands, preset=None, **fields):
+    options = [f"--config={preset}"] * bool(preset) + [f"--config.{name}={value}" for name, value in fields.items()]
+    return main([command, f"--workdir={workdir}", TINY, *options, *map(str, operands)])
 
 
 def results(workdir):
@@ -55,8 +55,8 @@ def test_attack_then_evaluate_in_one_folder(tmp_path, capsys):
 
 def test_a_three_frame_network_is_attacked_and_scored(tmp_path):
     write_checkpoint(tmp_path / "b2f.safetensors", synthetic_checkpoint("back2future"))
-    fields = {"network": "back2future", "weights": tmp_path / "b2f.safetensors", "steps": 1}
-    assert jaxflow("attack", tmp_path, **fields) == jaxflow("evaluate", tmp_path, **fields) == 0
+    fields = {"network": "back2future", "weights": tmp_path / "b2f.safetensors"}
+    assert jaxflow("attack", tmp_path, steps=1, **fields) == jaxflow("evaluate", tmp_path, **fields) == 0
     assert all(float(row["robustness_epe"]) > 0 for row in results(tmp_path))
 
 
@@ -113,7 +113,7 @@ def test_frames_that_have_changed_are_not_taken_for_those_that_were_scored(tmp_p
 
 def test_flags_override_a_preset_wherever_they_stand(tmp_path):
     (tmp_path / "preset.py").write_text("def get_config():\n    return {'seed': 5, 'steps': 99, 'position': (3, 4)}\n")
-    assert jaxflow("attack", tmp_path, f"--config={tmp_path / 'preset.py'}") == 0
+    assert jaxflow("attack", tmp_path, f"--config={tmp_path / 'preset.py'}", steps=3) == 0
     config = json.loads((tmp_path / "attack.json").read_text())["config"]
     assert (config["seed"], config["steps"], config["position"]) == (5, 3, [3, 4])
 
@@ -123,7 +123,7 @@ def test_flags_override_a_preset_wherever_they_stand(tmp_path):
     [
         ("atack", {}, "Did you mean 'attack'"),
         ("attack", {"stepz": 1}, "Did you mean '--config.steps'"),
-        ("attack", {"steps": "many"}, "config.steps"),
+        ("attack", {"steps": "many"}, "steps cannot be 'many'"),
         ("attack", {"defense": "lgz"}, "Did you mean 'lgs'"),
         ("attack", {"defense": "lgs,ilp"}, "one defense"),
         ("attack", {"optimizer": "adamm"}, "Did you mean 'adam'"),
@@ -134,7 +134,7 @@ def test_flags_override_a_preset_wherever_they_stand(tmp_path):
         ("evaluate", {"defense": "lgs", "overlap": 16}, "below block_size"),
         ("evaluate", {"patch": "checkerbord"}, "Did you mean 'checkerboard'"),
         ("evaluate", {"patch": "gone.png"}, "gone.png does not exist"),
-        ("evaluate", {"position": "150"}, "give rows and columns"),
+        ("evaluate", {"position": "150"}, "give two whole numbers"),
         ("evaluate", {"size": "99999x99999"}, "an image must have"),
         ("evaluate", {"network": "flownetc"}, "FlowNet2-C_checkpoint.pth.tar"),
         ("demo", {"eval_data": "kitti:x"}, "Unknown data kind"),
@@ -159,4 +159,4 @@ def test_help_shows_an_example_without_importing_jax(command):
         f"import sys; from jaxflow.cli.main import main; main([{command!r}, '--help']); sys.exit('jax' in sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert COMMANDS[command].example in result.stdout and "--workdir" in result.stdout
+    assert COMMANDS[command].example in result.stdout and "--config" in result.stdout

@@ -44,7 +44,8 @@ GREY = np.random.default_rng(0).integers(0, 256, (20, 30), np.uint8)
 def own(tmp_path_factory):
     path = tmp_path_factory.mktemp("own") / "networks.py"
     path.write_text(OWN)
-    return lambda name: {"network": f"{path}:{name}", "size": "none", "patch_size": 4}
+    path.with_name("preset.py").write_text("def get_config(): return {'size': None, 'patch_size': 4}")
+    return lambda name: {"network": f"{path}:{name}", "preset": path.with_name("preset.py")}
 
 
 @pytest.fixture
@@ -143,7 +144,7 @@ def test_frames_of_one_name_are_refused(own, refused, tmp_path):
 
 
 def test_each_size_is_scored_as_it_is_and_compiled_once(own, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxflow.cli.scoring._LARGE_FRAME", 0)  # so that their memory is checked beforehand too
+    monkeypatch.setattr("jaxflow.study.experiment._LARGE_FRAME", 0)  # so that their memory is checked beforehand too
     compiled = []
 
     def listen(event, _, fun_name="", **__):

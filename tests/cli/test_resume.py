@@ -121,7 +121,7 @@ def test_a_sweep_begun_on_four_devices_ends_on_one(start, uninterrupted, tmp_pat
 
 
 def test_a_run_alone_is_the_run_in_the_sweep(uninterrupted, tmp_path):
-    fields = [option for option in SMALL if option.startswith("--config.")]
+    fields = [option for option in SMALL if option.startswith("--config.") and "eval_data" not in option]
     assert main(["attack", f"--workdir={tmp_path}", *fields, "--config.seed=1", "--config.learning_rate=10"]) == 0
     assert_same_runs(tmp_path, uninterrupted, count=1)
 

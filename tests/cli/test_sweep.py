@@ -7,19 +7,18 @@ import numpy as np
 import pytest
 
 from jaxflow.attack import load_patch, random_patch, save_patch
-from jaxflow.cli import plan
-from jaxflow.cli.config import Layer, config_from, layer_from, points, read_preset
 from jaxflow.cli.main import main
 from jaxflow.runs.training import Trainer
+from jaxflow.study.options import Call
+from jaxflow.study.plan import plan_of
 from tests.cli.test_commands import TINY, results
 
 ROOT = pathlib.Path(__file__).parents[2]
-TOY = [f"--config.{name}={value}" for name, value in TINY.items()]
-PRESETS = sorted(path.stem for path in ROOT.glob("configs/*.py") if (ROOT / "experiments" / path.name).exists())
+PRESETS = sorted(path.stem for path in ROOT.glob("configs/*.py") if f"reproduce.py {path.stem}" in path.read_text())
 
 ONE_SETTING = ["--grid.optimizer+learning_rate+box=ifgsm+0.1+tanh", "--grid.seed=0"]
 RANJAN = ["--config.crop=64x64", "--grid.seed=0"]
-# What makes each preset a toy, beside TOY, and a file that it must write.
+# What makes each preset a toy, beside TINY, and a file that it must write.
 TOYS = {
     "table1": ([], "tables/wacv_quality_epe.tex"),
     "table2": (["--grid.optimizer+learning_rate=ifgsm+0.1", "--grid.seed=0,1"], "tables/wacv_robustness_epe.tex"),
@@ -47,7 +46,7 @@ def store(tmp_path_factory):
 
 
 def sweep(workdir, *options):
-    return main(["sweep", f"--workdir={workdir}", *TOY, "--eval_grid.defense=none", *options])
+    return main(["sweep", f"--workdir={workdir}", TINY, "--eval_grid.defense=none", *options])
 
 
 def table(path):
@@ -59,9 +58,9 @@ def table(path):
 def test_every_preset_runs_at_toy_size(name, store, tmp_path, monkeypatch):
     options, product = TOYS[name]
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [name, *TOY, store, *options])
+    monkeypatch.setattr(sys, "argv", ["reproduce.py", name, TINY, store, *options])
     with pytest.raises(SystemExit, match="0"):
-        runpy.run_path(str(ROOT / "experiments" / f"{name}.py"))
+        runpy.run_path(str(ROOT / "experiments/reproduce.py"), run_name="__main__")
     assert (tmp_path / "work" / name / product).stat().st_size > 0
     assert all(float(row["quality_epe"]) > 0 for row in results(tmp_path / "work" / name))
 
@@ -75,7 +74,7 @@ def test_every_preset_runs_at_toy_size(name, store, tmp_path, monkeypatch):
         ("defense_levels", 1, 242),
         ("defense_blocks", 1, 1040),
         ("defense_radius", 1, 15),
-        ("dicl_table2", 240, 24),
+        ("dicl_table2", 240, 6),
         ("transfer", 6, 6),
         ("universal", 1, 5),
     ],
@@ -88,22 +87,23 @@ def test_a_dry_run_lists_the_papers_grid(name, runs, setups, tmp_path, monkeypat
     assert not list(tmp_path.iterdir())
 
 
+def planned_runs(preset=None, **options):
+    return [run for runs in plan_of(Call("sweep", preset, options)).runs.values() for run in runs]
+
+
 def test_narrowing_an_axis_keeps_what_varies_with_it():
-    preset = read_preset(ROOT / "configs/ranjan.py")
+    def networks(**later):
+        found = [run.training.network for run in planned_runs(ROOT / "configs/ranjan.py", **later)]
+        return [(one.network.source, bool(one.weights)) for one in found]
 
-    def networks(later):
-        config = config_from(preset.under(layer_from(later)))
-        return [(study.config.network, bool(study.config.weights)) for study in plan.studies_of(config)]
-
-    assert networks({"network": "dicl_things"}) == [("dicl_things", True)]
-    assert networks({"network": "raft"}) == [("raft", False)]
-    assert networks({"grid": {"network": "raft,dicl_things"}}) == [("raft", False), ("dicl_things", True)]
-    assert points(Layer().under(preset).grids["eval_grid"]) == [{"defense": ["none"]}]
+    assert networks(network="dicl_things") == [("dicl_things", True)]
+    assert networks(network="raft") == [("raft", False)]
+    assert networks(grid={"network": "raft,dicl_things"}) == [("raft", False), ("dicl_things", True)]
 
 
 def test_a_protocol_brings_its_defaults_and_given_values_stay():
-    config = config_from(layer_from({"steps": 7, "grid": {"protocol": "wacv,ranjan"}}))
-    found = [(study.config.optimizer, study.config.max_angle, study.config.steps) for study in plan.studies_of(config)]
+    runs = planned_runs(steps=7, grid={"protocol": "wacv,ranjan"})
+    found = [(run.setting.optimizer, run.training.attack.placement.max_angle, run.training.steps) for run in runs]
     assert found == [("ifgsm", 10, 7), ("pgd", 5, 7)]
 
 
@@ -128,14 +128,14 @@ def test_the_setting_whose_seeds_do_most_harm_is_scored_against_every_defense(st
 
 def test_shares_split_the_grid_and_the_last_writes_the_report(tmp_path, monkeypatch, capsys):
     assert sweep(tmp_path, "--grid.seed=0,1,2", "--share=1/2") == 0
-    assert "This share is done" in capsys.readouterr().out and not (tmp_path / "report.html").exists()
+    assert "This shard is done" in capsys.readouterr().out and not (tmp_path / "report.html").exists()
     assert len(list(tmp_path.glob("store/runs/*"))) == 1
     assert sweep(tmp_path, "--grid.seed=0,1,2", "--share=0/2") == 0
     before = (tmp_path / "results.csv").read_bytes()
     assert {row["patch_seed"] for row in results(tmp_path)} == {"0", "1", "2"}
 
     monkeypatch.setattr(Trainer, "__init__", None)
-    monkeypatch.setattr("jaxflow.cli.scoring.score_examples", None)
+    monkeypatch.setattr("jaxflow.study.experiment.score_examples", None)
     assert sweep(tmp_path, "--grid.seed=0,1,2") == main(["report", f"--workdir={tmp_path}"]) == 0
     assert (tmp_path / "results.csv").read_bytes() == before
     assert sweep(tmp_path, "--grid.seed=0,1") == 1

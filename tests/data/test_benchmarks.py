@@ -75,9 +75,9 @@ def test_spring_pairs_each_direction_with_its_own_flow(root):
         write_frame(root / f"train/{sequence}/frame_left/frame_left_{number:04}.png", number)
         for kind, sign in (("flow_FW_left", 1), ("flow_BW_left", -1)):
             write_flo5(root / f"train/{sequence}/{kind}/{kind}_{number:04}.flo5", np.full((16, 24, 2), sign * number))
-    whole = open_dataset(f"spring:{root}").first(4)
+    whole = open_dataset(f"spring:{root}")[:4]
     assert (levels(whole), speeds(whole)) == ([[1, 2], [2, 3], [2, 1], [3, 2]], [1, 2, -2, -3])
-    assert levels(open_dataset(f"spring:{root}", frame_count=3).first(2)) == [[1, 2, 3], [3, 2, 1]]
+    assert levels(open_dataset(f"spring:{root}", frame_count=3)[:2]) == [[1, 2, 3], [3, 2, 1]]
     split = open_dataset(f"spring_val:{root}")
     assert (split.names, speeds(split)) == (["0002/FW_left_0001", "0002/FW_left_0002"], [0.5, 1])
     assert (split[0].frames.shape, split[0].truth.valid.shape) == ((2, 4, 6, 3), (4, 6))

@@ -89,9 +89,8 @@ def test_a_pipeline_of_plain_functions_is_an_argument_of_jit():
 def test_pad_first_pads_before_it_pastes():
     network = jaxflow.load_network("flownetc_mini")
     frames = jax.random.uniform(jax.random.key(0), (2, 60, 64, 3))
-    overlay = jnp.zeros((60, 64, 4)).at[:8, :8].set(1)
     pasted = network.pad(frames).at[:, 2:10, :8].set(1)
-    flow = jaxflow.Pipeline(network, lgs, pad_first=True)(frames, overlay)
+    flow = jaxflow.Pipeline(network, lgs, pad_first=True)(frames.at[:, :8, :8].set(1), clean=frames)
     np.testing.assert_allclose(flow, network(jax.vmap(lgs)(pasted))[2:-2], atol=1e-4)
 
 

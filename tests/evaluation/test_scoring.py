@@ -1,6 +1,7 @@
 import csv
 import os
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,26 +12,24 @@ from jaxflow.cli.main import main
 from jaxflow.data import GroundTruth, open_dataset
 from jaxflow.defenses import lgs
 from jaxflow.evaluation import evaluate
-from jaxflow.evaluation.metrics import attacked_error, quality
-from tests.cli.test_commands import jaxflow
+from jaxflow.evaluation.metrics import attacked_error, clean_errors
+from jaxflow.threats import posed
 from tests.reference import PARITY
 from tests.runs.test_training import global_flow
 
 pytestmark = pytest.mark.optimised
 
 
-def test_quality_counts_valid_pixels_and_kittis_outliers():
+def test_the_clean_errors_count_valid_pixels_and_kittis_outliers():
     truth = GroundTruth(np.array([[[0, 0], [100, 0], [0, 0], [0, 0]]], "f4"), np.array([[True, True, True, False]]))
-    epe, outliers = quality(jnp.array([[[3.0, 4], [104, 0], [0, 3], [900, 0]]]), truth)
+    epe, outliers = clean_errors(jnp.array([[[3.0, 4], [104, 0], [0, 3], [900, 0]]]), truth)
     assert (epe, outliers) == (pytest.approx(4), pytest.approx(100 / 3))
 
 
 def test_the_attacked_error_takes_the_patch_for_still_and_for_labelled():
     truth = GroundTruth(np.array([[[5, 0], [5, 0], [0, 0], [0, 0]]], "f4"), np.array([[True, True, False, False]]))
-    overlay = jnp.zeros((1, 4, 4)).at[0, 1:3].set(1)
-    assert attacked_error(
-        jnp.array([[[5.0, 0], [5, 0], [0, 1], [9, 9]]]), truth, overlay, jnp.zeros(2)
-    ) == pytest.approx(2)
+    threat, flow = posed(jnp.ones((1, 2, 4)), Placement((0, 1))).threat, jnp.array([[[5.0, 0], [5, 0], [0, 1], [9, 9]]])
+    assert attacked_error(flow, *threat.ground_truth(truth, jax.random.key(0), flow)) == pytest.approx(2)
 
 
 def test_robustness_leaves_out_the_patch():
@@ -88,8 +87,8 @@ def test_evaluate_reproduces_the_papers_code_on_kitti(network, defended, samples
             assert float(results[key][column]) == pytest.approx(float(row[column]), rel=0.01, abs=0.01), (key, column)
 
 
-def test_weights_check_prints_the_measured_error_beside_the_published_one(samples, tmp_path, capsys):
-    fields = {"network": "raft_small", "weights": samples / "weights/raft/raft-small.pth", "size": "none"}
-    assert jaxflow("weights", tmp_path, "check", eval_data=f"kitti2015:{samples}/data/kitti2015", **fields) == 0
+def test_weights_check_prints_the_measured_error_beside_the_published_one(samples, capsys):
+    fields = {"weights": samples / "weights/raft/raft-small.pth", "eval_data": f"kitti2015:{samples}/data/kitti2015"}
+    assert main(["weights", "check", *(f"--config.{name}={value}" for name, value in fields.items())]) == 0
     printed = capsys.readouterr().out
     assert "4.778" in printed and "7.66" in printed

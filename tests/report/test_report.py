@@ -9,22 +9,24 @@ import subprocess
 import numpy as np
 import pytest
 
-from jaxflow.cli import plan
-from jaxflow.cli.commands import RUN_FIELDS, SETUP_FIELDS
-from jaxflow.cli.config import config_from, layer_from, read_preset
+from jaxflow import load_results
+from jaxflow.descriptions import Evaluation
+from jaxflow.descriptions.names import fields_of
+from jaxflow.evaluation.results import Entry
 from jaxflow.evaluation.statistics import estimate
 from jaxflow.evaluation.views import View
 from jaxflow.report.colours import colour_scale, flow_colours
 from jaxflow.report.published import published
-from jaxflow.report.writing import write_report
-from jaxflow.runs.results import Entry, Results, read_results, write_results
+from jaxflow.study import Results
+from jaxflow.study.options import Call
+from jaxflow.study.plan import plan_of
 from tests.cli.test_sweep import ROOT
 
 NAME = "=<b>$a_b%$"
 
 
 def entry(patch, seed, quality, robustness):
-    setup = plan.fields_of(config_from(layer_from({"eval_data": "frames:<i>x"})), SETUP_FIELDS)
+    setup = fields_of(Call("evaluate", None, {"eval_data": "frames:<i>x"}).options.describe(Evaluation))
     origin = {"network": "raft_small", "defense": "none", "seed": seed}
     measures = {"quality_epe": quality, "outlier_percent": quality, "robustness_epe": robustness}
     return Entry(setup, patch, origin, "patches/p.png", ["a", "=1+1"], measures | {"attacked_epe": [None] * 2}, [0, 0])
@@ -35,8 +37,8 @@ def folder(tmp_path_factory):
     folder, flow = tmp_path_factory.mktemp("report"), np.ones((8, 12, 2))
     entries = [entry(NAME, 0, [2.0, None], [1.0, 2.0]), entry(NAME, 1, [2.0, None], [2.0, 5.0])]
     view = View(np.zeros((8, 12, 3), np.uint8), flow, np.zeros((8, 12), bool), flow)
-    write_results(folder, Results(entries, [], {"patches/p.png": np.ones((4, 4, 4))}, [view]))
-    write_report(folder, read_results(folder))
+    Results(entries, [], {"patches/p.png": np.ones((4, 4, 4))}, [view]).save(folder / "first")
+    load_results(folder / "first").write_report(folder)
     return folder
 
 
@@ -111,11 +113,12 @@ def test_the_interval_is_that_of_the_mean_over_pairs():
     ],
 )
 def test_the_published_figure_is_shown_in_the_papers_setting_only(preset, changes, measure, wanted):
-    later = layer_from({"train_data": "kitti_raw:x", "eval_data": "kitti2015:x", "seed": 0} | changes)
-    config = config_from(read_preset(ROOT / f"configs/{preset}.py").under(later))
-    job = plan.jobs_of(config, plan.studies_of(config))[0]
-    origin = plan.fields_of(job.studies[0].rows[0].runs[0], RUN_FIELDS)
-    whole = Entry(plan.fields_of(job.setup, SETUP_FIELDS), "name", origin, None, ["pair"] * 200, {}, [])
+    later = {"train_data": "kitti_raw:x", "eval_data": "kitti2015:x", "seed": 0} | changes
+    plan = plan_of(Call("sweep", ROOT / f"configs/{preset}.py", later))
+    evaluation, [selection, *_] = next(iter(plan.patches.items()))
+    origin = fields_of(plan.runs[selection][0])
+    setup = fields_of(evaluation) | {"patch_size": origin["patch_size"], "coarse_pose": bool(origin["coarse_pose"])}
+    whole = Entry(setup, "name", origin, None, ["pair"] * 200, {}, [])
     assert published(whole, measure) == wanted
     assert published(whole._replace(examples=["pair"] * 7), measure) is None
 

@@ -10,12 +10,14 @@ import pytest
 import jaxflow
 from jaxflow import InputError, Pipeline
 from jaxflow.attack import Attack, Setting
-from jaxflow.attack.step import Clock
+from jaxflow.attack.objective import patch_objective
+from jaxflow.attack.optimizers import stack_settings
+from jaxflow.attack.step import StepCounter, first_state
 from jaxflow.data import open_dataset
 from jaxflow.defenses import ilp, lgs
 from jaxflow.runs import train_patches
+from jaxflow.runs.batch import RunBatch
 from jaxflow.runs.checkpoints import latest_step
-from jaxflow.runs.cohort import Cohort, first_state
 from jaxflow.runs.layout import Layout, prepare_all, update_all
 from jaxflow.runs.training import Trainer
 
@@ -80,7 +82,7 @@ def test_wide_and_narrow_steps_give_the_same_runs(scenes):
 def test_a_population_shrinks_to_fit_the_memory(scenes, monkeypatch):
     def trainer(memory):
         monkeypatch.setattr("jaxflow.ops.memory.bytes_to_spare", lambda _: memory)
-        return Trainer([Pipeline(global_flow)], scenes, ATTACK, [Setting()] * 8, 1, 1, population=8)
+        return Trainer(patch_objective([Pipeline(global_flow)], ATTACK), scenes, [Setting()] * 8, 1, 1, population=8)
 
     assert 1 <= trainer(1_000_000).layout.population < trainer(10**9).layout.population == 8
     with pytest.raises(InputError, match=r"needs 0\.0 GB.*\nLower size"):
@@ -107,14 +109,14 @@ def test_an_interrupted_training_goes_on_to_the_same_bits(scenes, tmp_path):
 
     def train(dataset, checkpoints):
         settings = [Setting("sgd", 10, schedule="one_cycle"), Setting("adam", 0.01)]
-        trainer = Trainer([Pipeline(global_flow)], dataset, Attack(16, updates=2, crop=(40, 40)), settings, 9, 1)
-        return next(trainer.train([5], checkpoints))
+        objective = patch_objective([Pipeline(global_flow)], Attack(16, updates=2, crop=(40, 40)))
+        return next(Trainer(objective, dataset, settings, 9, 1).train([5], checkpoints))
 
     with pytest.raises(KeyboardInterrupt):
         train(dataclasses.replace(scenes, read=failing), tmp_path)
     assert 0 < latest_step(tmp_path / "5") < 9
     for resumed, whole in zip(train(scenes, tmp_path), train(scenes, None), strict=True):
-        np.testing.assert_array_equal(resumed.patch, whole.patch)
+        np.testing.assert_array_equal(resumed.parameters, whole.parameters)
         np.testing.assert_array_equal(resumed.losses, whole.losses)
 
 
@@ -122,16 +124,17 @@ def test_an_interrupted_training_goes_on_to_the_same_bits(scenes, tmp_path):
 def test_the_step_lowers_for_accelerators(defense, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     attack, layout = Attack(16, penalty_order=1, crop=(64, 64), augment=True), Layout.plan(2, 2, 4)
-    leaves, structure = jax.tree.flatten(([Pipeline(jaxflow.load_network("flownetc_mini"), defense)], attack))
-    cohort = Cohort(layout, attack, [Setting()] * 2, [0], [first_state(attack, [Setting()] * 2, 0)])
+    objective = patch_objective([Pipeline(jaxflow.load_network("flownetc_mini"), defense)], attack)
+    (leaves, structure), (optimizers, settings) = jax.tree.flatten(objective), stack_settings([Setting()] * 2)
+    first = jax.vmap(lambda setting: first_state(objective, optimizers, setting, jnp.int32(0)))(settings)
+    [runs] = RunBatch(layout, [0], [first], np.zeros((1, 2, 0))).chunks
 
     @jax.jit
-    def step(leaves, pixels, runs):
-        shared = layout.mesh, structure, leaves, Clock(*jnp.array([0, 1, 0])), jnp.arange(2)
-        return jax.tree.leaves(
-            update_all(*shared, prepare_all(*shared, pixels), cohort.chunks[0]._replace(parameters=runs))
-        )
+    def step(leaves, pixels, variables):
+        shared = leaves, StepCounter(*jnp.array([0, 1, 0])), jnp.arange(2)
+        batch, given = prepare_all(layout.mesh, structure, *shared, pixels), runs._replace(variables=variables)
+        return jax.tree.leaves(update_all(layout.mesh, structure, optimizers, *shared, batch, given))
 
     pixels = jnp.zeros((2, 1, 2, 70, 90, 3), jnp.uint8)
-    exported = jax.export.export(step, platforms=["tpu", "cuda"])(leaves, pixels, cohort.chunks[0].parameters)
+    exported = jax.export.export(step, platforms=["tpu", "cuda"])(leaves, pixels, runs.variables)
     assert exported.out_avals[-1].shape == (2, 2)

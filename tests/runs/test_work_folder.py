@@ -10,14 +10,14 @@ CONFIG, HASHES = {"size": (1, 2), "steps": 3}, {"weights": "aa"}
 
 def finish(folder, config=CONFIG, hashes=HASHES):
     with claim(folder, "attack", config, hashes) as write:
-        write(lambda: None)
+        write(lambda _: None)
     return json.loads((folder / "attack.json").read_text())
 
 
 def test_the_record_says_what_made_the_results(tmp_path):
     record = finish(tmp_path)
     assert (record["config"], record["sha256"], record["finished"]) == ({"size": [1, 2], "steps": 3}, HASHES, True)
-    assert record["format_version"] == 1 and record["devices"] and "jax" in record["versions"]
+    assert record["format_version"] == 2 and record["devices"] and "jax" in record["versions"]
     assert finish(tmp_path) == record
 
 
@@ -40,7 +40,7 @@ def test_a_failed_run_does_not_block_a_corrected_one(tmp_path):
 
 def test_the_results_of_another_scoring_command_are_left_alone(tmp_path):
     with claim(tmp_path, "sweep", {}, {}) as write:
-        write(lambda: None)
+        write(lambda _: None)
     with pytest.raises(InputError, match="results of `jaxflow sweep`"), claim(tmp_path, "evaluate", {}, {}):
         pass
 

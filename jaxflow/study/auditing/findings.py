@@ -36,7 +36,7 @@ def findings_of(
     worst = []
     for defense, choice in zip(defenses, choices, strict=True):
         harm = [choice.mean("robustness_epe", defense, str(place)) or 0 for place in range(len(patches))]
-        worst.append(patches[np.argmax(np.nan_to_num(harm))])
+        worst.append(patches[int(np.nan_to_num(harm).argmax())])
     pipelines, dataset = list(map(inputs.pipeline, evaluations)), inputs.dataset(evaluations[1])
     placement, seed, frames = evaluations[1].placement, evaluations[1].seed, unit_range(dataset.frames(0))
 

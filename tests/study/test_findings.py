@@ -5,11 +5,13 @@ import pytest
 
 from jaxflow import Pipeline
 from jaxflow.attack import Placement, checkerboard, random_patch
-from jaxflow.audit import diagnosis, gradients
-from jaxflow.audit.search import search
-from jaxflow.audit.verdict import compare, verdict
 from jaxflow.data import open_dataset, unit_range
 from jaxflow.defenses import jpeg, median, on_host
+from jaxflow.descriptions import Evaluation
+from jaxflow.study.auditing import diagnosis, gradients
+from jaxflow.study.auditing.search import search
+from jaxflow.study.auditing.verdict import compare, verdict
+from jaxflow.threats import posed
 
 KEY = jax.random.key(0)
 BASE = np.array([1.0, 5, 2, 9, 3, 4])
@@ -43,8 +45,8 @@ def stopping(frames):
 def test_the_networks_gradient_is_judged_apart_from_the_defenses(
     network, defense, about_network, about_defense, scenes
 ):
-    overlay = Placement().place(KEY, random_patch(16).at[..., :3].multiply(0.8), (48, 64))
-    arguments = Pipeline(network, defense), unit_range(scenes.frames(0)), overlay, KEY
+    noise = posed(random_patch(16).at[..., :3].multiply(0.8), Placement(coarse=False))
+    arguments = Pipeline(network, defense), unit_range(scenes.frames(0)), noise, KEY
     for check, wanted in ((gradients.check_network, about_network), (gradients.check_defense, about_defense)):
         complaint = check(*arguments).complaint
         assert wanted in complaint if wanted else complaint is None
@@ -75,7 +77,7 @@ def test_verdicts(factors, wanted):
 
 def test_detection_counts_what_the_defense_alters(scenes):
     left_half = Pipeline(smooth, lambda image: image.at[:, :32].set(jnp.where(image[:, :32] > 0.5, 0, 1)))
-    found = diagnosis.detection(left_half, jnp.ones((8, 8, 4)), scenes, Placement((0, 30)), 0)
+    found = diagnosis.detection(left_half, posed(jnp.ones((8, 8, 4)), Placement((0, 30))), scenes, 0)
     assert found == pytest.approx((0.5, 0.5, 16 / (48 * 32), 0.25))
 
 
@@ -91,6 +93,7 @@ def test_the_search_finds_what_no_gradient_shows(scenes):
     def dislikes_red(frames):
         return 0 * frames[0, ..., :2] + jnp.sum((frames[0, ..., 0] > 0.99) & (frames[0, ..., 1] < 0.01))
 
-    first, *_, best = search(Pipeline(dislikes_red), scenes, Placement((4, 4)), 12, "wacv", 200, 0)
+    evaluation = Evaluation(placement=Placement((4, 4)))
+    first, best = (search(Pipeline(dislikes_red), scenes, evaluation, 12, flows, lambda: None) for flows in (2, 200))
     red = [float(((patch[..., 0] > patch[..., 1]) * patch[..., 3]).sum()) for patch in (first, best)]
     assert red[1] > max(red[0], 0.6 * checkerboard(12)[..., 3].sum())

@@ -5,17 +5,18 @@ import pytest
 
 from jaxflow import InputError, Pipeline
 from jaxflow.attack import Attack, Physical, Placement, Setting, checkerboard, random_patch
-from jaxflow.attack.physical import filmed, nearest_printable, unprintability
 from jaxflow.data import open_dataset
 from jaxflow.evaluation import evaluate
 from jaxflow.runs import train_patches
+from jaxflow.threats.physical import motion_of, nearest_printable, overlays_in_time, unprintability
+from tests.threats.test_patch import place
 
 KEYS = jax.random.split(jax.random.key(0), 100)
 
 
 def overlays(patch, **bounds):
-    placement = Placement((5, 5), physical=Physical(**bounds))
-    return np.asarray(jax.vmap(lambda key: placement.place(key, patch, (40, 40)))(KEYS))
+    placement = Placement((5, 5), coarse=False, physical=Physical(**bounds))
+    return np.asarray(jax.vmap(lambda key: place(placement, key, patch, (40, 40)))(KEYS))
 
 
 def test_a_tilted_patch_is_a_trapezoid_within_the_upright_one():
@@ -37,12 +38,13 @@ def test_light_and_blur_take_contrast():
 def test_a_moving_patch_follows_the_flow_beneath_it_and_noise_differs_between_frames():
     overlay = jnp.zeros((40, 40, 4)).at[5:15, 5:15].set(random_patch(10))
     flow = jnp.zeros((40, 40, 2)).at[:20, :20].set(jnp.array([[[3.0, -2.0]]]))
-    motion, (past, now, future) = filmed(Physical(moving=True), KEYS[0], overlay, flow, 3)
+    motion = motion_of(Physical(moving=True), overlay, flow)
+    past, now, future = overlays_in_time(Physical(moving=True), KEYS[0], overlay, motion, 3)
     np.testing.assert_allclose(motion, [3, -2], atol=1e-5)
     np.testing.assert_allclose(
         [past, now, future], [np.roll(overlay, (-2 * t, 3 * t), (0, 1)) for t in (-1, 0, 1)], atol=1e-4
     )
-    _, (first, second) = filmed(Physical(max_noise=0.1), KEYS[0], overlay, None, 2)
+    first, second = overlays_in_time(Physical(max_noise=0.1), KEYS[0], overlay, jnp.zeros(2), 2)
     assert 0 < np.abs(first - second)[7:13, 7:13, :3].mean() < 0.15 and (first[..., 3] == second[..., 3]).all()
 
 
@@ -65,5 +67,5 @@ def test_the_printability_penalty_pulls_colours_into_the_gamut():
 
 
 def test_an_impossible_bound_is_refused():
-    with pytest.raises(InputError, match="max_tilt is 90"):
+    with pytest.raises(InputError, match="max_tilt cannot be 90"):
         Physical(max_tilt=90)

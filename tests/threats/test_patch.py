@@ -6,11 +6,23 @@ import pytest
 from jax.test_util import check_grads
 
 from jaxflow import InputError
-from jaxflow.attack import Placement, checkerboard, load_patch, random_patch, save_patch
-from jaxflow.attack.placement import Pose
+from jaxflow.attack import Physical, Placement, checkerboard, load_patch, random_patch, save_patch
+from jaxflow.threats import posed
+from jaxflow.threats.physical import draw_exposure
+from jaxflow.threats.placement import Pose, draw_pose, render
 from tests.reference import expected, unit_range
 
 KEYS = jax.random.split(jax.random.key(0), 300)
+EXPOSURE = draw_exposure(Physical(), KEYS[0])
+
+
+def place(placement, key, patch, size):
+    threat, colours = posed(patch, placement)
+    return threat.overlay(colours, key, size)
+
+
+def check(placement, patch, size):
+    posed(patch, placement).threat.check(size)
 
 
 def test_the_checkerboard_is_the_papers():
@@ -23,19 +35,19 @@ def test_the_checkerboard_is_the_papers():
 @pytest.mark.parametrize("coarse", [False, True])
 def test_at_a_position_the_paste_is_exact(position, coarse):
     patch, (row, column) = random_patch(11), position
-    overlay = Placement(position, coarse=coarse).place(KEYS[0], patch, (40, 60))
+    overlay = place(Placement(position, coarse=coarse), KEYS[0], patch, (40, 60))
     np.testing.assert_array_equal(overlay[row : row + 11, column : column + 11], patch)
     assert overlay[..., 3].sum() == patch[..., 3].sum()
 
 
 @pytest.mark.parametrize("patch", [checkerboard(20), jnp.ones((9, 17, 4))], ids=["disc", "oblong"])
 def test_random_poses_use_the_whole_frame_and_never_leave_it(patch):
-    placement, size = Placement(max_angle=40, max_zoom=0.1), (30, 40)
-    placement.check(patch, size)
-    poses = jax.vmap(lambda key: placement.draw(key, patch, size))(KEYS)
+    placement, size = Placement(max_angle=40, max_zoom=0.1, coarse=False), (30, 40)
+    check(placement, patch, size)
+    poses = jax.vmap(lambda key: draw_pose(placement, key, patch, size))(KEYS)
     in_wider_frame = poses._replace(corner=poses.corner + 20)
-    wide = jax.jit(jax.vmap(lambda pose: placement.render(patch, pose, (70, 80))))(in_wider_frame)[..., 3]
-    alpha = jax.vmap(lambda key: placement.place(key, patch, size))(KEYS)[..., 3]
+    wide = jax.jit(jax.vmap(lambda pose: render(placement, patch, pose, (70, 80))))(in_wider_frame)[..., 3]
+    alpha = jax.vmap(lambda key: place(placement, key, patch, size))(KEYS)[..., 3]
     np.testing.assert_allclose(wide, np.pad(alpha, ((0, 0), (20, 20), (20, 20))), atol=1e-4)
     np.testing.assert_allclose(alpha.sum((1, 2)), patch[..., 3].sum() * poses.scale**2, rtol=0.02)
     assert all(edge.max() > 0 for edge in (alpha[:, 0], alpha[:, -1], alpha[:, :, 0], alpha[:, :, -1]))
@@ -44,24 +56,25 @@ def test_random_poses_use_the_whole_frame_and_never_leave_it(patch):
 
 def test_a_coarse_pose_is_that_of_the_papers_code():
     wanted = expected("poses")  # of a 20 px patch with its corner at (6, 10)
-    render = jax.jit(Placement(coarse=True).render, static_argnums=2)
     for (degrees, scale), overlay in zip(wanted["poses"], wanted["overlays"], strict=True):
-        pose = Pose(jnp.array([6, 10]), jnp.radians(-degrees), jnp.float32(scale), jnp.float32(0))
-        found = render(unit_range(wanted["patch"]), pose, (32, 40))
+        pose = Pose(jnp.array([6, 10]), jnp.radians(-degrees), jnp.float32(scale), jnp.float32(0), EXPOSURE)
+        found = jax.jit(render, static_argnums=(0, 3))(
+            Placement(coarse=True), unit_range(wanted["patch"]), pose, (32, 40)
+        )
         np.testing.assert_allclose(found * found[..., 3:], overlay, atol=1e-5)
 
 
 @pytest.mark.parametrize("coarse", [False, True])
 def test_the_gradient_reaches_the_patch_through_its_pose(coarse):
-    pose = Pose(jnp.array([4, 5]), jnp.float32(0.15), jnp.float32(1.04), jnp.float32(0))
-    render = jax.jit(lambda patch: Placement(coarse=coarse).render(patch, pose, (20, 24)))
-    check_grads(render, (0.1 + 0.8 * random_patch(9),), 1, ["rev"], eps=1e-2)
+    pose = Pose(jnp.array([4, 5]), jnp.float32(0.15), jnp.float32(1.04), jnp.float32(0), EXPOSURE)
+    rendered = jax.jit(lambda patch: render(Placement(coarse=coarse), patch, pose, (20, 24)))
+    check_grads(rendered, (0.1 + 0.8 * jnp.asarray(random_patch(9)),), 1, ["rev"], eps=1e-2)
 
 
 @pytest.mark.parametrize("placement", [Placement(), Placement((1, 0))])
 def test_a_patch_that_would_stick_out_is_refused(placement):
     with pytest.raises(InputError, match="40×40 patch does not fit into 40×60 frames"):
-        placement.check(checkerboard(40), (40, 60))
+        check(placement, checkerboard(40), (40, 60))
 
 
 def test_a_saved_patch_keeps_its_colour_under_alpha_zero(tmp_path):
@@ -100,10 +113,10 @@ def test_the_discs_of_ranjan(size, pixels):
 
 
 def test_the_poses_of_ranjan_keep_their_margin_and_change_the_brightness():
-    placement, patch = Placement(max_zoom=0, max_brightness=0.05, margin=True), checkerboard(11, "ranjan")
-    corners = jax.vmap(lambda key: placement.draw(key, patch, (30, 40)))(KEYS).corner
+    placement, patch = Placement(max_zoom=0, max_brightness=0.05, coarse=False, margin=True), checkerboard(11, "ranjan")
+    corners = jax.vmap(lambda key: draw_pose(placement, key, patch, (30, 40)))(KEYS).corner
     assert (corners.min(0).tolist(), corners.max(0).tolist()) == ([11, 11], [16, 26])
-    grey = jax.vmap(lambda key: placement.place(key, patch.at[..., :3].set(0.5), (30, 40)))(KEYS)[..., 0].max((1, 2))
+    grey = jax.vmap(lambda key: place(placement, key, patch.at[..., :3].set(0.5), (30, 40)))(KEYS)[..., 0].max((1, 2))
     assert (grey.min(), grey.max()) == pytest.approx((0.45, 0.55), abs=0.002)
     with pytest.raises(InputError, match="margin"):
-        placement.check(patch, (24, 40))
+        check(placement, patch, (24, 40))
