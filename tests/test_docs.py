@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+import jaxflow
 from jaxflow.attack import random_patch, save_patch
 from jaxflow.cli.main import main
 from jaxflow.networks import NETWORKS
@@ -116,8 +117,16 @@ def test_the_backward_rule_of_the_manual_is_followed():
 def test_the_library_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(snippets("library.md")), {})
-    assert float(capsys.readouterr().out) > 0
-    assert (tmp_path / "patch.png").exists()
+    printed = capsys.readouterr().out
+    assert "Robustness EPE" in printed and float(printed.splitlines()[-1]) > 0
+    assert set(jaxflow.load_results("work/levels").table["defense.levels"]) == {4, 16}
+    assert all((tmp_path / name).exists() for name in ("patch.png", "attacked.png", "work/mine/report.html"))
+
+
+def test_the_example_of_the_readme_runs_at_toy_size():
+    [example], names = snippets(ROOT / "README.md"), {}
+    exec(example.replace("steps=300", "steps=2").replace("procedural:2,32", "procedural:2,2"), names)
+    assert names["results"].table[["defense", "patch"]].values.tolist() == [["lgs", "mine"]] * 2
 
 
 def test_links_between_pages_lead_somewhere():

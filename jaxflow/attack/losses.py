@@ -45,9 +45,9 @@ class FlowLoss:
             return resize_flow(self.values, size_of(flow))
         if self.target == "random":
             return jax.random.uniform(key, flow.shape, minval=-self.values, maxval=self.values)
-        return (
-            -flow if self.target == "negated" else jnp.full_like(flow, self.values if self.target == "constant" else 0)
-        )
+        if self.target == "negated":
+            return -flow
+        return jnp.full_like(flow, self.values if self.target == "constant" else 0)
 
     def __call__(self, pipeline: Pipeline, inputs: tuple, visible: Mask, reference: Array) -> Scalar:
         return masked_mean(self.distance(pipeline(*inputs), reference), visible | self.everywhere)

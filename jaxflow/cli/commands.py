@@ -7,16 +7,9 @@ from jaxflow.descriptions.components import Defense, Evaluation, Network, Run
 from jaxflow.descriptions.names import DEFENSE_OPTIONS, EXECUTION
 from jaxflow.descriptions.options import options_of
 
-_RUN = [*options_of(Run), *DEFENSE_OPTIONS, "store", "checkpoint_seconds"]
-_SCORING = [
-    *options_of(Evaluation),
-    *DEFENSE_OPTIONS,
-    "patch",
-    "patch_size",
-    "store",
-    "checkpoint_seconds",
-    "eval_batch",
-]
+_SHARED = [*DEFENSE_OPTIONS, "store", "checkpoint_seconds"]
+_RUN = [*options_of(Run), *_SHARED]
+_SCORING = [*options_of(Evaluation), "patch", "patch_size", *_SHARED, "eval_batch"]
 _FLOW = [*options_of(Network), "size", "eval_data"]
 
 

@@ -38,8 +38,8 @@ class Report:
         return "\n\n".join([*map(str, texts), "\n".join(self.notes)]).strip()
 
     def write(self, folder: Path) -> None:
-        scores = self.results.table.astype(object)
-        write_csv(folder / "results.csv", list(scores), scores.where(scores.notna(), None).to_numpy().tolist())
+        scores = self.results.table
+        write_csv(folder / "results.csv", scores.columns.tolist(), scores.to_numpy(object, na_value=None).tolist())
         for name, table, header, records in (*self.summaries, *self.runs):
             write_csv(folder / "tables" / f"{name}.csv", header, records)
             write_text(folder / "tables" / f"{name}.tex", table.latex())

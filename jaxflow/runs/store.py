@@ -29,9 +29,8 @@ class Store:
     @functools.cached_property
     def holds_format1(self) -> bool:
         """Keys of format version 1 have 20 digits, and later ones more."""
-        return any(
-            len(path.name) == 20 for kind in ("runs", "checkpoints", "scores") for path in self.folder.glob(f"{kind}/*")
-        )
+        pieces = (path for kind in ("runs", "checkpoints", "scores") for path in self.folder.glob(f"{kind}/*"))
+        return any(len(path.name) == 20 for path in pieces)
 
     def has_run(self, key: str) -> bool:
         return (self.folder / "runs" / key / "run.json").exists()

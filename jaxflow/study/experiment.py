@@ -115,15 +115,13 @@ class Experiment:
 
     def score(self, scorings: Sequence[Scoring], task: str) -> None:
         """Do each scoring, unless it is finished or another process holds its lock."""
-        begun = [
-            (scoring, key, self.store.progress(key)) for scoring in scorings for key in [self._scores_key(scoring)]
-        ]
-        todo = [
-            (scoring, key, len(progress["examples"])) for scoring, key, progress in begun if not progress["finished"]
-        ]
-        total, done = sum(len(self.dataset(scoring)) for scoring, *_ in todo), sum(count for *_, count in todo)
+        todo, total, done = [], 0, 0
+        for scoring in scorings:
+            if not (progress := self.store.progress(key := self._scores_key(scoring)))["finished"]:
+                todo.append((scoring, key))
+                total, done = total + len(self.dataset(scoring)), done + len(progress["examples"])
         with reporting(self.callback, task, total, "pair", done) as advance:
-            for scoring, key, _ in todo:
+            for scoring, key in todo:
                 with self.store.lock(key) as held:
                     if held and not self.store.progress(key)["finished"]:
                         work = functools.partial(self._score_from, scoring)
@@ -166,7 +164,7 @@ class Experiment:
     def _scores_key(self, scoring: Scoring) -> str:
         poses = [is_coarse(patch, scoring.evaluation.placement) for patch in scoring.patches]
         key = self.key(scoring.evaluation, list(map(fingerprint, scoring.patches)), poses, *scoring[2:])
-        format1.adopt_scores(self.call, self.store, *scoring, poses, key)
+        format1.adopt_scores(self.call, self.store, scoring, poses, key)
         return key
 
     def _score_from(self, scoring: Scoring, start: int) -> Iterator[Scores]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxflow.arrays import Patch
 from jaxflow.descriptions import Evaluation, Run, Training
 from jaxflow.descriptions.names import fields_of, parameter_name
 from jaxflow.runs.store import Store
@@ -30,18 +29,10 @@ def adopt_checkpoints(call: Call, store: Store, runs: Sequence[Run], key: str) -
         store.adopt("checkpoints", _key({"runs": [_key(_run_fields(call, run) | {"seed": None}) for run in runs]}), key)
 
 
-def adopt_scores(
-    call: Call,
-    store: Store,
-    evaluation: Evaluation,
-    patches: Sequence[Patch],
-    views: bool,
-    pairs: Any,
-    poses: list,
-    key: str,
-) -> None:
+def adopt_scores(call: Call, store: Store, scoring: tuple, poses: Sequence[bool], key: str) -> None:
     """That release missed edits of the data and of a user's code, so only scores that cannot be stale are taken."""
-    if store.holds_format1 and not pairs and len(set(poses)) < 2 and not call.inputs.trials(evaluation):
+    evaluation, patches, views, most_pairs = scoring
+    if store.holds_format1 and not most_pairs and len(set(poses)) < 2 and not call.inputs.trials(evaluation):
         scored = {"patches": list(map(values_hash, patches)), "views": views, "version": "0.1.0"}
         scored |= {"patch_size": call.options["patch_size"], "coarse_pose": any(poses)}
         old = _key(_fields(call, evaluation, evaluation) | scored)
@@ -74,10 +65,8 @@ def _fields(call: Call, whole: Run | Evaluation, described: Training | Evaluatio
         with dataset.files[0].open("rb") as file:
             sizes = ascii((dataset.names, [path.stat().st_size for path in dataset.files]))
             data = hashlib.sha256(file.read(2**20) + sizes.encode()).hexdigest()
-    fields["train_data" if isinstance(described, Training) else "eval_data"] = (
-        f"{dataset.label.partition(':')[0]}:{data}"
-    )
     return fields | {
+        "train_data" if isinstance(described, Training) else "eval_data": f"{dataset.label.partition(':')[0]}:{data}",
         "weights": [plugins.get("network", weights[0]), *weights[1:]],
         "defense file": plugins.get("defense"),
     }

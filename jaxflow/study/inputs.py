@@ -56,9 +56,9 @@ class Inputs:
         if not part.built_in:
             return plugins.default_parameters(self.source(part.source)[0], dict(part.parameters))
         check_choice(kind, str(part.source), NETWORKS if kind == "network" else ["none", *DEFENSES])
-        defaults = (
-            plugins.default_parameters(getattr(defenses, str(part.source)), ()) if part.source in DEFENSES else {}
-        )
+        if part.source not in DEFENSES:
+            return {}
+        defaults = plugins.default_parameters(getattr(defenses, str(part.source)), ())
         return {name: value for name, value in defaults.items() if name in DEFENSE_OPTIONS}
 
     def plugin(self, part: Part) -> Callable:

@@ -76,10 +76,11 @@ class Options(dict):
 
     def for_each_defense(self) -> list["Options"]:
         """`defense` may name several. In each of the returned options it names one."""
-        layers = [
-            [(s, v | {"defense": (one,)} if "defense" in v else v) for s, v in self.layers] for one in self["defense"]
-        ]
-        return [Options(self.call, own) for own in layers]
+
+        def naming(one: Part) -> list[tuple[str, Point]]:
+            return [(name, layer | {"defense": (one,)} if "defense" in layer else layer) for name, layer in self.layers]
+
+        return [Options(self.call, naming(one)) for one in self["defense"]]
 
     def take(self, name: str) -> Any:
         """An option's value, which counts as read from now on."""

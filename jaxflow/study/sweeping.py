@@ -105,9 +105,8 @@ def list_runs(*, preset: Any = None, **options: Any) -> tuple[pd.DataFrame, int]
     """The runs that `sweep` would train, and the number of its evaluations. This needs neither data nor weights."""
     call = Call("sweep", preset, options)
     plan = plan_of(call)
-    runs = as_text(
-        [fields_of(run) for own in _runs_of_shard(plan, _shard(call)).values() for run in dict.fromkeys(own)]
-    )
+    own = _runs_of_shard(plan, _shard(call))
+    runs = as_text([fields_of(run) for selection in own for run in own[selection]])
     for name in EXECUTION:
         call.options.take(name)
     call.refuse_unread()
@@ -160,9 +159,6 @@ def _shard(call: Call) -> tuple[int, int] | None:
 def _runs_of_shard(plan: Plan, shard: tuple[int, int] | None) -> Mapping[Selection, list[Run]]:
     """The seeds of each training are dealt in turn, so that every shard gets its part of the slow networks."""
     index, count = shard or (0, 1)
-    own = set(
-        list(dict.fromkeys((run.training, run.seed) for runs in plan.runs.values() for run in runs))[index::count]
-    )
-    return {
-        selection: [run for run in runs if (run.training, run.seed) in own] for selection, runs in plan.runs.items()
-    }
+    seed_groups = list(dict.fromkeys((run.training, run.seed) for runs in plan.runs.values() for run in runs))
+    own = set(seed_groups[index::count])
+    return {attack: [run for run in runs if (run.training, run.seed) in own] for attack, runs in plan.runs.items()}

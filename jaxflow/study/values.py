@@ -85,13 +85,11 @@ def as_json(value: Any) -> Any:
 
 
 def _items(value: Any) -> list[Any]:
-    return (
-        split(value)
-        if isinstance(value, str)
-        else list(value)
-        if type(value) in (list, tuple)
-        else [value] * (value is not None)
-    )
+    if isinstance(value, str):
+        return split(value)
+    if value is None:
+        return []
+    return list(value) if type(value) in (list, tuple) else [value]
 
 
 def _keywords(text: str, arguments: str) -> dict[str, Any]:

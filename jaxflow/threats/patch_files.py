@@ -47,9 +47,9 @@ def as_patch(values: np.ndarray, name: str, protocol: str) -> Patch:
     if values.shape[-1] == 4 and not values[..., 3].any():
         raise InputError(f"The patch {name} is transparent everywhere. Save it with its alpha, or without any.")
     patch = values.astype(np.float32)
-    return (
-        patch if patch.shape[-1] == 4 else with_pose(disc_patch(patch, protocol), not isinstance(patch, BilinearPatch))
-    )
+    if patch.shape[-1] == 4:
+        return patch
+    return with_pose(disc_patch(patch, protocol), coarse=not isinstance(patch, BilinearPatch))
 
 
 def _pose_in_format1(path: Path) -> str | None:

@@ -100,10 +100,8 @@ def _searched(experiment: Experiment, options: Options, name: str, chooser: Eval
     size, flows = options["patch_size"], options["steps"]
     path = experiment.store.folder / "runs" / experiment.key(chooser, "search", size, flows) / "patch.png"
     if not path.exists():
-        pipeline, dataset = (
-            experiment.inputs.pipeline(chooser),
-            experiment.inputs.dataset(chooser).sample(_CHOICE_PAIRS),
-        )
+        pipeline = experiment.inputs.pipeline(chooser)
+        dataset = experiment.inputs.dataset(chooser).sample(_CHOICE_PAIRS)
         with reporting(experiment.callback, f"Running {name}", candidate_count(flows), "patch") as advance:
             best = search(pipeline, dataset, chooser, size, flows, advance)
         save_patch(path, with_pose(best, chooser.placement.coarse))
