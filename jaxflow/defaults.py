@@ -1,4 +1,4 @@
-"""The papers' settings, and the strongest attack that is known here."""
+"""The papers' settings, and those of the demo."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -17,14 +17,14 @@ _RANJAN = {
     **{"convention": "ranjan", "size": (384, 1280), "crop": (256, 256), "augment": True, "start": "random"},
     **{"patch_size": 51, "max_angle": 5.0, "max_zoom": 0.025, "max_brightness": 0.05, "margin": True},
     **{"optimizer": "pgd", "learning_rate": 500.0, "max_step": 2.0, "box": "clip"},  # their update halves its 1000
-    **{"steps": 4000, "updates": 2, "loss_on_patch": True, "keep_pose": True},
+    **{"steps": 4000, "updates": 2, "loss_on_patch": True, "keep_pose": True, "attack": "paper"},
 }
 PROTOCOLS = {
     "wacv": Protocol("Scheurer et al., WACV 2024", "robustness_epe", {}),
     "ranjan": Protocol("Ranjan et al., ICCV 2019", "attacked_epe", _RANJAN),
 }
 
-# docs/results.md has what it was compared with.
+# The feature loss as a setting of the paper's attack. docs/results.md has what it was compared with.
 STRONG = {"distance": "features", "optimizer": "mifgsm", "learning_rate": 0.1, "box": "clip", "start": "random"}
 
 DEMO = {"network": "flownetc_mini", "defense": "none,lgs,ilp", "patch": "random", "patch_size": 32, "steps": 300}

@@ -62,8 +62,35 @@ class FeatureLoss:
         return pipeline.features(frames, jax.random.fold_in(key, 0))
 
     def __call__(self, pipeline: Pipeline, inputs: tuple, visible: Mask, reference: Array) -> Scalar:
-        untouched = jax.image.resize(jnp.where(visible, 0.0, 1.0), size_of(reference), "linear") == 0
-        return -masked_mean(jnp.mean(jax.vmap(_length)(pipeline.features(*inputs) - reference), 0), untouched)
+        return -_feature_distance(pipeline.features(*inputs), reference, visible)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class DamageLoss:
+    """Minus the logarithm of the mean distance from the undefended clean features, or if there are none, flow.
+
+    The defended clean flow would reward a patch that switches the defense off. The logarithm lets one weight of a
+    penalty suit all networks.
+    """
+
+    through_defense: bool
+
+    def reference(self, pipeline: Pipeline, frames: Frames, flow: Flow, key: PRNGKeyArray) -> Array:
+        return pipeline.undefended.features(frames) if pipeline.has_features else pipeline.undefended(frames)
+
+    def __call__(self, pipeline: Pipeline, inputs: tuple, visible: Mask, reference: Array) -> Scalar:
+        pipeline = pipeline if self.through_defense else pipeline.undefended
+        if pipeline.has_features:
+            damage = _feature_distance(pipeline.features(*inputs), reference, visible)
+        else:
+            damage = masked_mean(_length(pipeline(*inputs) - reference), visible)
+        return -jnp.log(damage + 1e-3)
+
+
+def _feature_distance(features: Array, reference: Array, visible: Mask) -> Scalar:
+    untouched = jax.image.resize(jnp.where(visible, 0.0, 1.0), size_of(reference), "linear") == 0
+    return masked_mean(jnp.mean(jax.vmap(_length)(features - reference), 0), untouched)
 
 
 def _length(vectors: Float[Array, "h w c"]) -> Field:

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxflow.arrays import Size
-from jaxflow.attack.losses import DISTANCES, FeatureLoss, FlowLoss
+from jaxflow.attack.evasion import OutputEvasion, ScoreEvasion
+from jaxflow.attack.losses import DISTANCES, DamageLoss, FeatureLoss, FlowLoss
 from jaxflow.defenses import Pipeline, ilp, lgs
 from jaxflow.defenses.inpainting import ILP_ORDER
 from jaxflow.defenses.smoothing import LGS_ORDER
@@ -35,9 +36,10 @@ class Sampling(NamedTuple):
 class Objective:
     pipelines: Sequence[Pipeline]
     threat: Threat
-    loss: FlowLoss | FeatureLoss
+    loss: FlowLoss | FeatureLoss | DamageLoss
     sampling: Sampling = dataclasses.field(default=Sampling(), metadata={"static": True})
     from_zero: bool = dataclasses.field(default=False, metadata={"static": True})  # and not from the threat's `init`
+    evasion: ScoreEvasion | OutputEvasion | None = None
 
     def check(self, size: Size) -> None:
         """Refuse what cannot be trained on frames of this size. Not for use under `jit`."""
@@ -77,6 +79,6 @@ def _loss(pipelines: Sequence[Pipeline], attack: Attack) -> FlowLoss | FeatureLo
 
 def _penalty_order(defense: Any) -> int:
     """An attack on LGS or ILP penalises the derivatives that the defense looks at, whatever its parameters are."""
-    while hasattr(defense, "func") or hasattr(defense, "function"):
-        defense = getattr(defense, "func", None) or defense.function
+    while hasattr(defense, "func"):
+        defense = defense.func
     return LGS_ORDER if defense is lgs else ILP_ORDER if defense is ilp else 0

@@ -3,7 +3,7 @@
 Every random draw derives from the seed and the step. With several pipelines, the threat attacks all at once.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,12 +35,14 @@ class RunState(NamedTuple):
     setting: OptimizerParameters
     variables: Array
     moments: tuple
+    evidence: Any = ()  # what an evasion has learned about the defense
 
 
 def first_state(objective: Objective, optimizers: tuple, setting: OptimizerParameters, seed: Array) -> RunState:
     variables = variables_of(setting, objective.threat.init(jax.random.key(seed)))
     variables = jnp.zeros_like(variables) if objective.from_zero else variables
-    return RunState(setting, variables, tuple(optimizer.init(variables) for optimizer in optimizers))
+    moments = tuple(optimizer.init(variables) for optimizer in optimizers)
+    return RunState(setting, variables, moments, objective.evasion.init() if objective.evasion else ())
 
 
 def prepare(objective: Objective, counter: StepCounter, seed: Array, pixels: UInt8[Array, "batch t h w 3"]) -> Batch:
@@ -68,27 +70,32 @@ def update(
 
     An update whose loss or gradient is not finite leaves the run as it was, and its loss is NaN.
     """
-    threat, sampling = objective.threat, objective.sampling
+    threat, sampling, evasion = objective.threat, objective.sampling, objective.evasion
     stream = _POSE + (0 if sampling.keep_pose else counter.update)
     keys = _keys(counter, seed, stream, sampling.draws * sampling.batch).reshape(sampling.draws, sampling.batch)
 
-    def example_loss(parameters: Array, key: PRNGKeyArray, example: Batch) -> Scalar:
+    def example_loss(parameters: Array, key: PRNGKeyArray, example: Batch) -> tuple[Scalar, tuple]:
+        """Also returns what the evasion saw of the defense, which all the pipelines share."""
         losses = []
         for pipeline, (reference, flow) in zip(objective.pipelines, example.references, strict=True):
             clean = example.frames[-pipeline.frame_count :]
             attacked, visible = threat.apply(parameters, clean, key, flow)
-            losses.append(objective.loss(pipeline, (attacked, jax.random.fold_in(key, 3), clean), visible, reference))
-        return jnp.mean(jnp.stack(losses))
+            inputs = attacked, jax.random.fold_in(key, 3), clean
+            losses.append(objective.loss(pipeline, inputs, visible, reference))
+        penalty, seen = evasion(run.evidence, pipeline, inputs, visible) if evasion else (0, ())
+        # The penalty rises over the first third, so that the patch finds its damage before it has to hide.
+        return jnp.mean(jnp.stack(losses)) + penalty * jnp.minimum(0.3 + 2 * counter.step / counter.steps, 1), seen
 
-    def loss_of(variables: Array) -> Scalar:
+    def loss_of(variables: Array) -> tuple[Scalar, tuple]:
         parameters = parameters_of(run.setting, variables)
-        losses = over_axis(lambda keys: over_axis(example_loss, shared=1)(parameters, keys, batch))(keys)
-        return losses.mean() + threat.penalty(parameters)
+        losses, seen = over_axis(lambda keys: over_axis(example_loss, shared=1)(parameters, keys, batch))(keys)
+        return losses.mean() + threat.penalty(parameters), jax.tree.map(lambda each: each.mean((0, 1)), seen)
 
-    loss, gradient = jax.value_and_grad(loss_of)(run.variables)
+    (loss, seen), gradient = jax.value_and_grad(loss_of, has_aux=True)(run.variables)
     rate = rate_at(run.setting, counter.step, counter.steps)
     variables, moments = descend(optimizers, run.setting, rate, run.variables, gradient, run.moments)
-    stepped = RunState(run.setting, project(threat, run.setting, variables), moments)
+    evidence = evasion.learn(run.evidence, seen) if evasion else ()
+    stepped = RunState(run.setting, project(threat, run.setting, variables), moments, evidence)
     finite = jnp.isfinite(loss) & jnp.isfinite(gradient).all()
     return jax.tree.map(lambda new, old: jnp.where(finite, new, old), (stepped, loss), (run, jnp.nan))
 

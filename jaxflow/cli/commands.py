@@ -47,7 +47,7 @@ COMMANDS = {
         "Attack a network with and without a defense in many ways, and say whether the defense helps.",
         "jaxflow audit --workdir=work/audit --config.defense=my_defense.py:blur \\\n"
         "      --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR",
-        ["budget", *(name for name in _RUN if name != "steps"), *_SCORING],
+        ["budget", *(name for name in _RUN if name not in ("steps", "attack")), *_SCORING],
     ),
     "print": Command(
         "Write a patch as PDF and PNG at a size in centimetres, without loss.",

@@ -37,15 +37,6 @@ clip.defvjp(
 )
 
 
-@jax.custom_vjp
-def threshold(x: Float[Array, "*n"], level: float | Float[Array, ""]) -> Float[Array, "*n"]:
-    """1 above the level, else 0. Backwards: the identity."""
-    return (x > level).astype(x.dtype)
-
-
-threshold.defvjp(lambda x, level: (threshold(x, level), None), lambda _, cotangent: (cotangent, None))
-
-
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def inpaint(inpainter: Inpainter, image: Image, mask: Mask) -> Image:
     """Fill the mask from the 8-bit image. Backwards: the identity on kept pixels, 0 on filled ones."""

@@ -3,13 +3,15 @@
 G is the magnitude of the derivatives, Ḡ is G scaled to [0, 1] per image, and F is Ḡ inside flagged blocks.
 """
 
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Shaped
+from jaxtyping import Array, Float, Shaped
 
-from jaxflow.arrays import Field, Scalar
+from jaxflow import defaults
+from jaxflow.arrays import Field, Image, Scalar
 from jaxflow.defenses import bpda
 from jaxflow.errors import InputError, check_choice
 from jaxflow.ops.derivatives import derivative_magnitude
@@ -45,22 +47,40 @@ def normalise(field: Field) -> Field:
     return (field - low) / jnp.where(span > 0, span, 1)  # a flat image has nothing to flag
 
 
+def block_scores(
+    image: Image,
+    *,
+    order: int,
+    block_size: int = defaults.BLOCK_SIZE,
+    overlap: int = defaults.OVERLAP,
+    threshold: Level = defaults.THRESHOLD,
+) -> Float[Array, "rows columns"]:
+    """Each block's mean of Ḡ over the threshold, so that it is flagged above 1."""
+    field = normalise(derivative_magnitude(image, order))
+    return _block_means(field, block_size, overlap) / jnp.maximum(threshold, 1e-3)
+
+
 def block_votes(field: Field, block_size: int, overlap: int, threshold: Level) -> Field:
     """For each pixel, how many of the blocks that hold it have a mean above the threshold."""
+    voting = (_block_means(field, block_size, overlap) > threshold).astype(field.dtype)
+    (vertical, rows), (horizontal, columns) = _blocks(field, block_size, overlap)
+    votes = jnp.einsum("iy,ij,jx->yx", rows, voting, columns, precision=jax.lax.Precision.HIGHEST)
+    return votes[vertical[0] :, horizontal[0] :][: field.shape[0], : field.shape[1]]
+
+
+def _block_means(field: Field, block_size: int, overlap: int) -> Float[Array, "rows columns"]:
+    (vertical, rows), (horizontal, columns) = _blocks(field, block_size, overlap)
+    padded = jnp.pad(field, (vertical, horizontal), mode="reflect")
+    return jnp.einsum("iy,yx,jx->ij", rows, padded, columns, precision=jax.lax.Precision.HIGHEST) / block_size**2
+
+
+def _blocks(field: Field, block_size: int, overlap: int) -> Iterator[tuple[tuple[int, int], Array]]:
+    """For each axis, its mirror padding, and which padded pixels each block holds."""
     if not 0 <= overlap < block_size <= 1024:
         raise InputError(f"overlap ({overlap}) must be from 0 to below block_size ({block_size}), and that up to 1024.")
     stride = block_size - overlap
-
-    def blocks(length: int) -> tuple[tuple[int, int], Array]:
-        """The mirror padding of one axis, and which padded pixels each block holds."""
+    for length in field.shape:
         rest = length % stride
         extra = overlap - rest if rest <= overlap else block_size - rest
         offsets = jnp.arange(length + extra)[None] - jnp.arange(0, length + extra - overlap, stride)[:, None]
-        return (extra // 2, extra - extra // 2), ((offsets >= 0) & (offsets < block_size)).astype(field.dtype)
-
-    (vertical, rows), (horizontal, columns) = map(blocks, field.shape)
-    padded = jnp.pad(field, (vertical, horizontal), mode="reflect")
-    sums = jnp.einsum("iy,yx,jx->ij", rows, padded, columns, precision=jax.lax.Precision.HIGHEST)
-    voting = (sums / block_size**2 > threshold).astype(field.dtype)
-    votes = jnp.einsum("iy,ij,jx->yx", rows, voting, columns, precision=jax.lax.Precision.HIGHEST)
-    return votes[vertical[0] :, horizontal[0] :][: field.shape[0], : field.shape[1]]
+        yield (extra // 2, extra - extra // 2), ((offsets >= 0) & (offsets < block_size)).astype(field.dtype)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxflow import defaults
 from jaxflow.arrays import Image, Mask
 from jaxflow.defenses import bpda
-from jaxflow.defenses.detection import Level, detect
+from jaxflow.defenses.detection import Level, block_scores, detect
 from jaxflow.defenses.telea import telea
 
 ILP_ORDER = 2
@@ -52,8 +52,10 @@ def ilp_mask(
 ) -> Mask:
     """The pixels that ILP replaces: the 3×3 closing of scale · F > pixel_threshold."""
     flagged = detect(image, ILP_ORDER, block_size=block_size, overlap=overlap, threshold=threshold)
-    mask = bpda.threshold(scale * flagged, jnp.asarray(pixel_threshold, flagged.dtype)) > 0
-    return ~_dilate(~_dilate(mask))
+    return ~_dilate(~_dilate(scale * flagged > pixel_threshold))
+
+
+vars(ilp)["scores"] = functools.partial(block_scores, order=ILP_ORDER)
 
 
 def _dilate(mask: Mask) -> Mask:

@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxflow.arrays import Features, Flow, FlowFunction, Frames, Size, size_of
+from jaxflow.arrays import Features, Flow, FlowFunction, Frames, Mask, Size, size_of
 from jaxflow.defenses import bpda
 from jaxflow.defenses.wrapping import parameters_of, takes_frames
 from jaxflow.errors import InputError
 from jaxflow.networks.network import Network
 from jaxflow.ops import memory
 from jaxflow.ops.padding import Margins, crop
+
+_ALTERED = 1.5 / 255  # more than rounding to 8 bits explains
 
 
 @jax.tree_util.register_pytree_node_class
@@ -54,6 +56,10 @@ class Pipeline:
         """The frames as the network sees them."""
         return crop(self._network_input(frames, key, clean), self._margins(size_of(frames)))
 
+    def altered(self, frames: Frames, key: PRNGKeyArray | None = None, clean: Frames | None = None) -> Mask:
+        """The pixels of the reference frame that the defense changes."""
+        return jnp.abs(self.defended(frames, key, clean)[-2] - frames[-2]).max(-1) > _ALTERED
+
     def features(self, frames: Frames, key: PRNGKeyArray | None = None, clean: Frames | None = None) -> Features:
         """What the network matches between the defended frames."""
         self.check_features()
@@ -68,13 +74,17 @@ class Pipeline:
         if jax.default_backend() != "cpu":
             return
         (h, w), frames = size, jnp.zeros((self.frame_count, *size, 3), device=device)
-        padded = Pipeline(self.network, pad_first=self.pad_first)._network_input(frames, None, None)
+        padded = self.undefended._network_input(frames, None, None)
         # The same program as a call runs, so it is compiled only once.
         program = _estimate.lower(self.network, padded, self._margins(size))
         needed, limit = at_once * memory.bytes_needed(program.compile()), memory.bytes_to_spare(1)
         if needed > limit:
             remedy = "Lower size or eval_batch." if at_once > 1 else f"Lower size, such as to {h // 2}x{w // 2}."
             raise InputError(f"{memory.shortage(f'The flow of {h}×{w} frames', needed, limit)}\n{remedy}")
+
+    @property
+    def undefended(self) -> "Pipeline":
+        return Pipeline(self.network, pad_first=self.pad_first)
 
     @property
     def has_features(self) -> bool:
@@ -117,11 +127,11 @@ class Pipeline:
 class StaticFunction:
     """A function and some of its keywords as a pytree without leaves, which `jax.jit` takes as an argument."""
 
-    function: Callable
+    func: Callable  # the names are those of `functools.partial`
     keywords: tuple[tuple[str, Any], ...] = ()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self.function(*arguments, **dict(self.keywords), **keywords)
+        return self.func(*arguments, **dict(self.keywords), **keywords)
 
 
 @jax.jit(static_argnums=2)

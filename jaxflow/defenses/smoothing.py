@@ -1,11 +1,13 @@
 """LGS: Local Gradients Smoothing (Naseer et al., WACV 2019)."""
 
+import functools
+
 import jax
 
 from jaxflow import defaults
 from jaxflow.arrays import Image
 from jaxflow.defenses import bpda
-from jaxflow.defenses.detection import Level, detect
+from jaxflow.defenses.detection import Level, block_scores, detect
 
 LGS_ORDER = 1
 
@@ -34,3 +36,6 @@ def lgs(
         filter_gradient=filter_gradient,
     )
     return image * (1 - bpda.clip(smoothing * flagged))[..., None]
+
+
+vars(lgs)["scores"] = functools.partial(block_scores, order=LGS_ORDER)

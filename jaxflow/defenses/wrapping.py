@@ -1,5 +1,6 @@
 """Defenses that are written in NumPy or OpenCV, and defenses that draw random numbers."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -56,7 +57,18 @@ def on_host(
     names = ["frames" if takes_frames(function) else "image", *["key"] * ("rng" in parameters_of(function))]
     signature = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names])
     vars(defense)["__signature__"], defense.__name__ = signature, getattr(function, "__name__", "defense")
+    vars(defense)["scores"] = scores_of(function)
     return defense
+
+
+def scores_of(defense: Any) -> Any:
+    """The defense's attribute `scores`, bound to those of the defense's parameters that it names; or None."""
+    scores = getattr(defense, "scores", None)
+    if not scores and (inner := getattr(defense, "func", None) or getattr(defense, "__wrapped__", None)):
+        scores = scores_of(inner)
+    keywords = dict(getattr(defense, "keywords", ()))
+    given = {name: keywords[name] for name in parameters_of(scores) if name in keywords}
+    return functools.partial(scores, **given) if scores and given else scores
 
 
 def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:

@@ -11,7 +11,9 @@ from jaxflow.errors import check_choice
 
 STARTS, TARGETS = ("zero", "random"), ("negated", "zero", "constant", "random")
 _OPTIMIZERS, SCHEDULES = ("ifgsm", "sgd", "adam", "pgd", "mifgsm"), ("constant", "exponential", "one_cycle")
+RECIPES = ("direct", "straight_through", "scores", "outputs")
 _COUNT, _POSITIVE, _SHARE = (1, 10**8), (1e-30, 1e30), (0, 0.999)
+_RECIPE = "auto is the strongest known for the pipeline. Naming an optimizer or a loss implies paper."
 _DATA = "KIND:PATH, such as {}:DIR, video:FILE, frames:DIR or procedural:SEED."
 
 
@@ -154,6 +156,7 @@ class Training:
     network: Network = nested(Network)
     defense: Defense = nested(Defense)
     size: Pair | None = _size()
+    recipe: str = option("auto", _RECIPE, choices=("auto", "paper", *RECIPES), name="attack")
     attack: Attack = nested(Attack)
     train_data: str | object | None = option(None, _DATA.format("kitti_raw"))
     steps: int = option(2500, "Batches to train on.", _COUNT)
@@ -161,6 +164,7 @@ class Training:
     also_against: tuple = option((), "Further networks that the patch attacks at once, as NAME or NAME:WEIGHTS.")
     full_gradient: bool = option(False, "Differentiate through the network's own stop-gradients.", when=_built_in)
     precision: str = option("float32", "The network's dtype in training: float32 or bfloat16.", when=_built_in)
+    split: str = "all"  # or "training": without the pairs that a race holds out
 
 
 @dataclasses.dataclass(frozen=True)
@@ -182,6 +186,7 @@ class Evaluation:
     seed: int = _seed()
     eval_data: str | object | None = option(None, _DATA.format("kitti2015"))
     zero_flow: bool = option(False, "The zero-flow test: score on one frame repeated, so that nothing moves.")
+    split: str = "all"  # or "choice": the pairs that a race holds out
 
 
 @dataclasses.dataclass(frozen=True)
@@ -207,7 +212,7 @@ class CommandOptions:
     train: bool = option(True, "Train the grid's patches. If false, only those of `patch` are scored.")
     published_patches: str | None = option(None, "Score this folder's <Network>_<defense>.png instead of training.")
     transfer: bool = option(False, "Score each patch on every network of the grid.")
-    budget: int = option(8000, "Gradients, or in a search flows, that the eight attacks share equally.", (8, 10**8))
+    budget: int = option(8000, "Gradients, or in a search flows, of all the attacks together.", (20, 10**8))
     clip_pairs: int = option(100, "Length of the side-by-side clips of a video; 0 for none.")
     centimetres: float = option(15.0, "The width of the print.")
     flow_format: str = option("flo", "Middlebury's or KITTI's.", choices=("flo", "png"))

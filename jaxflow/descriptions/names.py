@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxflow import defaults
-from jaxflow.descriptions.components import CommandOptions, Evaluation, Execution, Network, Run
+from jaxflow.descriptions.components import CommandOptions, Evaluation, Execution, Network, Run, Setting
 from jaxflow.descriptions.options import Given, Option, Part, option_of, options_of
 
 DEFENSES = ("lgs", "ilp", "jpeg", "median")
@@ -32,6 +32,8 @@ def _defense_options() -> Iterator[tuple[str, Option]]:
 DEFENSE_OPTIONS = dict(_defense_options())
 EXECUTION = options_of(Execution)
 OPTIONS = DEFENSE_OPTIONS | options_of(Run, Evaluation, CommandOptions) | EXECUTION
+# The options of the paper's attack, which jaxflow's own attacks decide for themselves.
+PAPER_OPTIONS = (*options_of(Setting), "distance", "target", "target_scale", "penalty_weight", "straight_through")
 _BUILT_IN = {"defense": DEFENSE_OPTIONS, "network": [*options_of(Network), "full_gradient", "precision"]}
 
 
@@ -59,4 +61,6 @@ def fields_of(*descriptions: Any) -> dict[str, Any]:
                 fields |= fields_of(value)
     if isinstance(fields.get("network"), Given):
         fields["weights"] = "its own"
+    if fields.get("attack", "paper") != "paper":
+        fields = {name: value for name, value in fields.items() if name not in PAPER_OPTIONS}
     return {name: value.label if isinstance(value, Given) else value for name, value in fields.items()}

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 from jaxflow.arrays import Field, Flow, Mask, Scalar, size_of
 from jaxflow.attack.losses import masked_mean
 from jaxflow.data.flow_files import GroundTruth
-from jaxflow.ops.sampling import resize_flow
+from jaxflow.ops.sampling import resize, resize_flow
 
 _OUTLIER_PIXELS, _OUTLIER_SHARE = 3.0, 0.05  # KITTI's: an outlier is off by more than both
 
@@ -29,6 +29,14 @@ def clean_errors(flow: Flow, truth: GroundTruth) -> tuple[Scalar, Scalar]:
 def robustness_error(clean: Flow, attacked: Flow, visible: Mask) -> Scalar:
     """How far the attack moves the flow where the scene is visible, in pixels. Lower is more robust."""
     return masked_mean(length(attacked - clean), visible)
+
+
+@jax.jit
+def scene_error(attacked: Flow, truth: GroundTruth, visible: Mask) -> Scalar:
+    """The error against the clean frames' ground truth where the scene is visible, at the size of that truth."""
+    size = size_of(truth.flow)
+    untouched = resize(jnp.where(visible, 0.0, 1.0)[..., None], size)[..., 0] == 0
+    return masked_mean(length(resize_flow(attacked, size) - truth.flow), untouched & truth.valid)
 
 
 @jax.jit

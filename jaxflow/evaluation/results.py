@@ -56,14 +56,17 @@ class Findings(NamedTuple):
 
     verdict: str
     reason: str
-    worst: Mapping[str, str]  # the patch that did most harm on the training pairs
-    steps: int
+    worst: Mapping[str, str]  # the patch that did most harm on the held-out pairs, or "none"
+    steps: int  # of a heat
     choice_pairs: int
     defense_warnings: Sequence[str]
     network_warnings: Sequence[str]
     detection: Detection
     damage: Mapping[str, Damage]
-    masks: Sequence[int]  # into the views: what the defense alters, without and with its worst patch
+    masks: Sequence[int]  # into the views: what the defense alters, without and with its strongest patch
+    # The mean "clean_epe" and "worst_epe" of the "undefended" and the "defended" network. Format 1 lacks them.
+    errors: Mapping[str, Mapping[str, float]] | None = None
+    own_error: float | None = None  # without ground truth: what the errors include for the network's own
 
 
 @dataclasses.dataclass(repr=False)

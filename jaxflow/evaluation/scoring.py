@@ -15,11 +15,12 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxflow.arrays import Flow, Patch, Size, size_of
 from jaxflow.data.dataset import Dataset, Example, unit_range
+from jaxflow.data.flow_files import GroundTruth
 from jaxflow.data.loader import prefetch
 from jaxflow.defenses import Pipeline
 from jaxflow.descriptions import Placement
 from jaxflow.errors import InputError
-from jaxflow.evaluation.metrics import attacked_error, clean_errors, robustness_error
+from jaxflow.evaluation.metrics import attacked_error, clean_errors, robustness_error, scene_error
 from jaxflow.evaluation.views import View, make_view
 from jaxflow.ops.batching import over_axis
 from jaxflow.ops.memory import in_turn, make_room_for_programs
@@ -40,6 +41,7 @@ class Score(NamedTuple):
     outlier_percent: float | None
     robustness_epe: float | None  # None without a patch
     attacked_epe: float | None  # None without either
+    attacked_scene_epe: float | None  # likewise
 
 
 MEASURES = Score._fields[3:]
@@ -93,8 +95,12 @@ def score_examples(
     seed: int,
     batch_size: int | None,
     start: int = 0,
+    stand_in: bool = False,
 ) -> Iterator[Scores]:
-    """`evaluate`, an example at a time, from the one at `start`. The devices take examples in turn."""
+    """`evaluate`, an example at a time, from the one at `start`. The devices take examples in turn.
+
+    With `stand_in`, the first pipeline's undefended clean flow takes the place of the ground truth.
+    """
     if NO_PATCH in perturbations:
         raise InputError(f"The patch name {NO_PATCH!r} stands for the clean frames. Choose another.")
     devices, checked_sizes = jax.local_devices(), set()
@@ -116,6 +122,9 @@ def score_examples(
             # Bound to the device, or the network would compile again for a defense that holds arrays.
             example = example._replace(frames=jax.device_put(example.frames, devices[turn]))
             key = pose_key(seed, example.name)
+            if stand_in:
+                flow = np.asarray(next(iter(own_pipelines.values())).undefended(unit_range(example.frames)))
+                example = example._replace(truth=GroundTruth(flow, np.ones(size, bool)))
             return _score_example(own_pipelines, own_perturbations, example, key, batch, with_views=index == 0)
 
     examples = prefetch(dataset.__getitem__, range(start, len(dataset)))
@@ -145,7 +154,7 @@ def _score_example(
     batch_size: int,
     with_views: bool,
 ) -> Scores:
-    frames, pending, views = unit_range(example.frames), [], {}
+    frames, pending, views, finite = unit_range(example.frames), [], {}, {}
     truth = example.truth if example.truth is not None and example.truth.valid.any() else None
     on_device, needs_flow = jax.device_put(truth), any(p.threat.needs_flow for p in perturbations.values())
     for defense, pipeline in pipelines.items():
@@ -155,16 +164,23 @@ def _score_example(
         attacked |= {name: one.apply(frames, key, flows.get(NO_PATCH)) for name, one in perturbations.items()}
         rest = {name: inputs for name, (inputs, _) in attacked.items() if name not in flows}
         flows.update(zip(rest, _flows(pipeline, [*rest.values()], key, frames, batch_size), strict=True))
-        clean = flows[NO_PATCH]
+        clean, finite[defense] = flows[NO_PATCH], [jnp.isfinite(flow).all() for flow in flows.values()]
         errors = clean_errors(clean, on_device) if truth else (None, None)
         for name, (threat, _) in perturbations.items():
-            error = attacked_error(flows[name], *threat.ground_truth(on_device, key, clean)) if truth else None
-            pending.append((defense, name, (*errors, robustness_error(clean, flows[name], attacked[name][1]), error)))
+            flow, visible = flows[name], attacked[name][1]
+            error = attacked_error(flow, *threat.ground_truth(on_device, key, clean)) if truth else None
+            in_scene = scene_error(flow, on_device, visible) if truth else None
+            pending.append((defense, name, (*errors, robustness_error(clean, flow, visible), error, in_scene)))
         if not perturbations:
-            pending.append((defense, NO_PATCH, (*errors, None, None)))
+            pending.append((defense, NO_PATCH, (*errors, None, None, None)))
         for name, (inputs, visible) in attacked.items() if with_views else ():
             views[defense, name] = make_view(pipeline.defended(inputs, key, frames)[-2], flows[name], visible, truth)
     # Fetched only now, so that the device has the whole example queued.
+    for defense in (defense for defense in finite if not all(finite[defense])):
+        raise InputError(
+            f"The flow of the pair {example.name} is NaN or infinite with the defense {defense}.\n"
+            "Mend the defense or the network for such frames, since no figure over this data would be right."
+        )
     return Scores([Score(example.name, *row[:2], *jax.tree.map(float, row[2])) for row in pending], views)
 
 

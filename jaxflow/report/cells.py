@@ -6,11 +6,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from jaxflow.descriptions import Placement
+from jaxflow.descriptions.options import options_of
 from jaxflow.evaluation.results import Entry, as_text
-from jaxflow.evaluation.scoring import MEASURES
+from jaxflow.evaluation.scoring import MEASURES, NO_PATCH
 from jaxflow.evaluation.statistics import Estimate, estimate
 
 CLEAN_MEASURES = ("quality_epe", "outlier_percent")
+PATCH_FIELDS = ["patch", "patch_size", *options_of(Placement)]  # those that no clean flow depends on
 _ESTIMATED = (*MEASURES, "difference")
 
 
@@ -28,6 +31,14 @@ def cells_of(entries: Sequence[Entry]) -> pd.DataFrame:
         for same in seeds.values()
     ]
     return fields.join(pd.DataFrame(pooled, list(seeds)), how="inner")
+
+
+def unattacked(cells: pd.DataFrame) -> pd.DataFrame:
+    """For each setup of the cells, one in which there is no patch, so that the scene's error is the clean one."""
+    clean = cells.drop(columns=PATCH_FIELDS, errors="ignore")
+    clean = clean.drop_duplicates([name for name in clean if name not in ("entry", "aware", *_ESTIMATED)])
+    nothing = dict.fromkeys(["robustness_epe", "attacked_epe", "difference"])
+    return clean.assign(patch=NO_PATCH, attacked_scene_epe=clean["quality_epe"], **nothing)
 
 
 def varying_fields(rows: pd.DataFrame, first: Sequence[str] = ()) -> list[str]:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from jaxflow.defaults import PROTOCOLS
-from jaxflow.descriptions import Physical, Placement
+from jaxflow.descriptions import Physical
 from jaxflow.descriptions.options import options_of
 from jaxflow.evaluation.results import Candidate, as_text
 from jaxflow.evaluation.statistics import Estimate
-from jaxflow.report.cells import CLEAN_MEASURES, columns_of
+from jaxflow.report.cells import CLEAN_MEASURES, PATCH_FIELDS, columns_of, unattacked
 from jaxflow.report.published import published
 from jaxflow.report.tables import Table
 
@@ -23,6 +23,7 @@ _TITLES = {
     "quality_epe": "Clean EPE: the error of the unattacked flow against ground truth (px)",
     "outlier_percent": "Fl-all: the outliers in the unattacked flow (%)",
     "robustness_epe": "Robustness EPE: how far the patch moves the flow outside itself (px)",
+    "attacked_scene_epe": "Scene EPE: the error outside the patch against ground truth (px)",
     "attacked_epe": "Attacked EPE: the error of the attacked flow against ground truth (px)",
     "difference": "Attacked minus clean EPE (px)",
 }
@@ -41,7 +42,7 @@ def summaries(cells: pd.DataFrame) -> Iterator[Summary]:
         measures = [*CLEAN_MEASURES, PROTOCOLS[str(protocol)].measure]
         if "attacked_epe" in measures or (own["zero_flow"] == "True").any():
             measures += ["attacked_epe", "difference"]
-        for measure in dict.fromkeys(measures):
+        for measure in dict.fromkeys([*measures, "attacked_scene_epe"]):
             if len(found := own.dropna(subset=measure)):
                 yield _summary(str(protocol), measure, found)
 
@@ -49,7 +50,8 @@ def summaries(cells: pd.DataFrame) -> Iterator[Summary]:
 def settings_summary(candidates: Sequence[Candidate]) -> Summary:
     """Every run in the records; in the table, the selected settings and the runs that had a fault."""
     origins = as_text([candidate.origin for candidate in candidates])
-    names = columns_of(origins, ["protocol", "network", "defense", "optimizer", "learning_rate", "box"], ["seed"])
+    always = ["protocol", "network", "defense", "attack", "optimizer", "learning_rate", "box"]
+    names = columns_of(origins, [name for name in always if name in origins], ["seed"])
     unseeded = [name for name in names if name != "seed"]
     runs = list(zip(candidates, (row for _, row in origins.fillna("").iterrows()), strict=True))
     records = [[*row[names], c.strength, c.selected, c.fault, c.folder] for c, row in runs]
@@ -61,7 +63,9 @@ def settings_summary(candidates: Sequence[Candidate]) -> Summary:
 
 def _summary(protocol: str, measure: str, cells: pd.DataFrame) -> Summary:
     if measure in CLEAN_MEASURES:
-        cells = cells.drop(columns=["patch", "patch_size", *options_of(Placement)], errors="ignore")
+        cells = cells.drop(columns=PATCH_FIELDS, errors="ignore")
+    elif measure == "attacked_scene_epe":
+        cells = pd.concat([unattacked(cells), cells], ignore_index=True)
     names = columns_of(cells, [name for name in ("network", "patch", "defense") if name in cells])
     cells = cells.drop_duplicates(names)  # only the patches that share a clean flow are alike in all these
     keys, values = cells[names].fillna(""), list(cells[measure])
@@ -75,6 +79,8 @@ def _summary(protocol: str, measure: str, cells: pd.DataFrame) -> Summary:
     count = "1 pair" if pairs == [1] else f"{' to '.join(dict.fromkeys(map(str, (pairs[0], pairs[-1]))))} pairs"
     simulated = "patch" in names and any(e.setup.get(name) for e in cells["entry"] for name in options_of(Physical))
     title = f"{_TITLES[measure]}. Protocol {protocol}, {count}{', in simulated physical conditions' * simulated}"
+    if "truth" in cells:
+        title = title.replace("ground truth", f"the {cells['truth'].iloc[0]}")
     table = _pivot(title, keys, list(map(cell_text, values, papers)))
     return Summary(f"{protocol}_{measure}", table, header, records)
 

@@ -1,6 +1,7 @@
 """A work folder's report: the page, and beside it the tables as CSV and LaTeX and the figures as PNG and PDF."""
 
 import itertools
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,8 +39,12 @@ class Report:
         return "\n\n".join([*map(str, texts), "\n".join(self.notes)]).strip()
 
     def write(self, folder: Path) -> None:
-        scores = self.results.table
-        write_csv(folder / "results.csv", scores.columns.tolist(), scores.to_numpy(object, na_value=None).tolist())
+        scores = self.results.table.astype(object)
+        write_csv(folder / "results.csv", scores.columns.tolist(), scores.where(scores.notna(), None).values.tolist())
+        if (audit := self.results.audit) and audit.errors:
+            truth = "ground truth" if audit.own_error is None else "undefended flow"
+            verdict = {"verdict": audit.verdict, **audit.errors, "against": truth, "reason": audit.reason}
+            write_text(folder / "verdict.json", json.dumps(verdict, indent=2))
         for name, table, header, records in (*self.summaries, *self.runs):
             write_csv(folder / "tables" / f"{name}.csv", header, records)
             write_text(folder / "tables" / f"{name}.tex", table.latex())

@@ -13,7 +13,7 @@ from jaxflow.runs.layout import BY_RUN, BY_SEED, Layout
 
 
 def saved_state(runs: RunState, losses: np.ndarray) -> State:
-    leaves = jax.tree.leaves_with_path((runs.variables, runs.moments))
+    leaves = jax.tree.leaves_with_path(tuple(runs[1:]))
     return {_name(path): np.asarray(leaf) for path, leaf in leaves} | {"losses": losses}
 
 

@@ -12,12 +12,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from jaxflow.arrays import Patch
-from jaxflow.data import Dataset
+from jaxflow.attack.recipes import recipe_setting
 from jaxflow.descriptions import Evaluation, Run, Training
 from jaxflow.descriptions.names import fields_of
 from jaxflow.errors import InputError
 from jaxflow.evaluation.scoring import Scores, check_memory, score_examples
+from jaxflow.evaluation.weakness import weaknesses
 from jaxflow.progress import Callback, reporting
 from jaxflow.runs.process import tune_process
 from jaxflow.runs.records import read_record
@@ -41,7 +44,7 @@ class Scoring(NamedTuple):
     evaluation: Evaluation
     patches: Sequence[Patch]
     keep_views: bool = False
-    most_pairs: int | None = None
+    stand_in: bool = False  # the undefended clean flow takes the place of the ground truth
 
 
 class Experiment:
@@ -84,9 +87,9 @@ class Experiment:
         """The hash under which the store files a piece of work."""
         fields = fields_of(described) | (self.inputs.hashes(described) if self.lasting else {})
         code = TRAINING_CODE if isinstance(described, Training) else SCORING_CODE
-        return fingerprint(sorted(fields.items()), code, details)[:24]
+        return fingerprint(sorted(fields.items()), code, described.split, details)[:24]
 
-    def train(self, runs: Sequence[Run], name: str) -> None:
+    def train(self, runs: Sequence[Run], name: str, compare_with_random: bool = True) -> None:
         """Train those runs of one training that the store lacks. Seeds with the same settings share a program."""
         lacking, groups = collections.defaultdict(list), collections.defaultdict(list)
         with contextlib.ExitStack() as locks:
@@ -98,7 +101,12 @@ class Experiment:
             for same_seed in lacking.values():
                 groups[tuple(run.setting for run in same_seed)].append(same_seed)
             for seed_groups in groups.values():
-                self._train({same_seed[0].seed: same_seed for same_seed in seed_groups}, name)
+                self._train({same_seed[0].seed: same_seed for same_seed in seed_groups}, name, compare_with_random)
+
+    def keep(self, run: Run, patch: Patch, losses: np.ndarray, fault: str | None) -> None:
+        """File a run as finished."""
+        save_patch(self.run_folder(run) / "patch.png", patch)
+        self.store.finish_run(self.run_folder(run).name, fields_of(run), losses, fault)
 
     def has_run(self, run: Run) -> bool:
         format1.adopt_run(self.call, self.store, run, key := self.run_folder(run).name)
@@ -119,7 +127,7 @@ class Experiment:
         for scoring in scorings:
             if not (progress := self.store.progress(key := self._scores_key(scoring)))["finished"]:
                 todo.append((scoring, key))
-                total, done = total + len(self.dataset(scoring)), done + len(progress["examples"])
+                total, done = total + len(self.inputs.dataset(scoring.evaluation)), done + len(progress["examples"])
         with reporting(self.callback, task, total, "pair", done) as advance:
             for scoring, key in todo:
                 with self.store.lock(key) as held:
@@ -131,19 +139,15 @@ class Experiment:
         """None unless the scoring is finished."""
         return self.store.scores(self._scores_key(scoring))
 
-    def dataset(self, scoring: Scoring) -> Dataset:
-        dataset = self.inputs.dataset(scoring.evaluation)
-        return dataset.sample(scoring.most_pairs) if scoring.most_pairs else dataset
-
     def _check(self, scoring: Scoring) -> None:
         pipeline = self.inputs.pipeline(scoring.evaluation)
-        for size in self.dataset(scoring).sizes:
+        for size in self.inputs.dataset(scoring.evaluation).sizes:
             for patch in scoring.patches:
                 posed(patch, scoring.evaluation.placement).threat.check(size)
             if math.prod(size) > _LARGE_FRAME:
                 check_memory(pipeline, size, len(scoring.patches), self.eval_batch)
 
-    def _train(self, by_seed: dict[int, list[Run]], name: str) -> None:
+    def _train(self, by_seed: dict[int, list[Run]], name: str, compare_with_random: bool) -> None:
         first = next(iter(by_seed.values()))
         training, label = first[0].training, f"{name} on {first[0].training.network.network.source}"
         key = self.key(training, list(map(_setting_key, first)))
@@ -151,27 +155,31 @@ class Experiment:
         checkpoints = self.store.folder / "checkpoints" / key
         objective, dataset = self.inputs.objective(training), self.inputs.dataset(training)
         settings = [dataclasses.replace(run.setting, optimizer=unwrapped(run.setting.optimizer)) for run in first]
+        settings = settings if training.recipe == "paper" else [recipe_setting(self.inputs.recipes(training)[0])]
         trainer = Trainer(objective, dataset, settings, training.steps, len(by_seed), self.population)
         for results in trainer.train(list(by_seed), checkpoints, self.seconds, self.callback, f"Training {label}"):
-            for run, result in zip(by_seed[results[0].seed], results, strict=True):
-                save_patch(self.run_folder(run) / "patch.png", as_trained_patch(objective.threat, result).patch)
-                self.store.finish_run(self.run_folder(run).name, fields_of(run), result.losses, result.fault)
-                if result.fault:
+            patches = [as_trained_patch(objective.threat, result).patch for result in results]
+            faults: Sequence[str | None] = [None] * len(patches)
+            if compare_with_random:
+                faults = weaknesses(self.inputs.pipeline(training), patches, dataset, training.attack)
+            for run, result, patch, weakness in zip(by_seed[results[0].seed], results, patches, faults, strict=True):
+                self.keep(run, patch, result.losses, fault := result.fault or weakness)
+                if fault:
                     setting = "{optimizer} {learning_rate:g} {box}".format(**fields_of(run.setting))
-                    logging.getLogger(__name__).warning("%s, %s, seed %d: %s", label, setting, run.seed, result.fault)
+                    attack = setting if training.recipe == "paper" else training.recipe
+                    logging.getLogger(__name__).warning("%s, %s, seed %d: %s", label, attack, run.seed, fault)
             shutil.rmtree(checkpoints / str(results[0].seed), ignore_errors=True)
 
     def _scores_key(self, scoring: Scoring) -> str:
         poses = [is_coarse(patch, scoring.evaluation.placement) for patch in scoring.patches]
-        key = self.key(scoring.evaluation, list(map(fingerprint, scoring.patches)), poses, *scoring[2:])
-        format1.adopt_scores(self.call, self.store, scoring, poses, key)
-        return key
+        return self.key(scoring.evaluation, list(map(fingerprint, scoring.patches)), poses, *scoring[2:])
 
     def _score_from(self, scoring: Scoring, start: int) -> Iterator[Scores]:
         evaluation = scoring.evaluation
         pipelines = {str(evaluation.defense.defense.source): self.inputs.pipeline(evaluation)}
         named = {str(place): posed(patch, evaluation.placement) for place, patch in enumerate(scoring.patches)}
-        return score_examples(pipelines, named, self.dataset(scoring), evaluation.seed, self.eval_batch, start)
+        dataset = self.inputs.dataset(evaluation)
+        return score_examples(pipelines, named, dataset, evaluation.seed, self.eval_batch, start, scoring.stand_in)
 
 
 def finished(result: Result | None) -> Result:

@@ -87,7 +87,8 @@ def _parts(value: Any) -> list[Any]:
         case CodeType():
             return [value.co_code, value.co_consts, value.co_names]
         case FunctionType():
-            held = value.__defaults__, value.__kwdefaults__, [cell.cell_contents for cell in value.__closure__ or ()]
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            held = value.__defaults__, value.__kwdefaults__, cells, getattr(value, "scores", None)
             own = is_users(value.__globals__.get("__file__", "a notebook"))
             return [value.__code__, held, _named_in(value) if own else value.__qualname__]
         case type():

@@ -1,4 +1,4 @@
-"""The keys of format version 1, so that what release 0.1.0 stored is found and not done again."""
+"""The keys of format version 1, so that the training that release 0.1.0 stored is found and not done again."""
 
 import hashlib
 import json
@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxflow.descriptions import Evaluation, Run, Training
+from jaxflow.descriptions import Run
 from jaxflow.descriptions.names import fields_of, parameter_name
+from jaxflow.runs.records import read_record
 from jaxflow.runs.store import Store
 from jaxflow.study.inputs import networks_of, with_arrays
 from jaxflow.study.options import Call
@@ -20,35 +21,31 @@ _UNSET = {"draws": 1, "printability": 0, "max_tilt": 0, "max_lighting": 0, "max_
 
 
 def adopt_run(call: Call, store: Store, run: Run, key: str) -> None:
-    if store.holds_format1:
+    if _may_be_stored(store, run):
         store.adopt("runs", _key(_run_fields(call, run)), key)
 
 
 def adopt_checkpoints(call: Call, store: Store, runs: Sequence[Run], key: str) -> None:
-    if store.holds_format1:
+    if _may_be_stored(store, runs[0]):
         store.adopt("checkpoints", _key({"runs": [_key(_run_fields(call, run) | {"seed": None}) for run in runs]}), key)
 
 
-def adopt_scores(call: Call, store: Store, scoring: tuple, poses: Sequence[bool], key: str) -> None:
-    """That release missed edits of the data and of a user's code, so only scores that cannot be stale are taken."""
-    evaluation, patches, views, most_pairs = scoring
-    if store.holds_format1 and not most_pairs and len(set(poses)) < 2 and not call.inputs.trials(evaluation):
-        scored = {"patches": list(map(values_hash, patches)), "views": views, "version": "0.1.0"}
-        scored |= {"patch_size": call.options["patch_size"], "coarse_pose": any(poses)}
-        old = _key(_fields(call, evaluation, evaluation) | scored)
-        record, files = store.folder / "scores" / old / "scores.json", call.inputs.dataset(evaluation).files
-        if record.exists() and all(path.stat().st_ctime < record.stat().st_mtime for path in files):
-            store.adopt("scores", old, key)
+def attack_of(workdir: str | Path | None, command: str) -> dict[str, str]:
+    """The default by which a folder that began with the paper's attack, as all of version 1 did, goes on with it."""
+    path = Path(workdir or "", f"{command}.json").expanduser()
+    began = read_record(path)["config"].get("attack", "paper") if workdir and path.exists() else None
+    return {"attack": "paper"} if began == "paper" else {}
+
+
+def _may_be_stored(store: Store, run: Run) -> bool:
+    return (run.training.recipe, run.training.split) == ("paper", "all") and store.holds_format1
 
 
 def _run_fields(call: Call, run: Run) -> dict[str, Any]:
-    attack = with_arrays(run.training.attack)
+    inputs, described, fields = call.inputs, run.training, fields_of(run) | call.idle.get(run, {})
+    attack = with_arrays(described.attack)
     arrays = [array for array in (attack.start, attack.target) if not isinstance(array, str)]
-    return _fields(call, run, run.training) | {"also_against": None, "start and target": values_hash(arrays)}
-
-
-def _fields(call: Call, whole: Run | Evaluation, described: Training | Evaluation) -> dict[str, Any]:
-    inputs, fields = call.inputs, fields_of(whole) | call.idle.get(whole, {})
+    fields |= {"also_against": None, "start and target": values_hash(arrays), "attack": None}
     fields |= {name: None for name, unset in _UNSET.items() if fields.get(name) == unset}
     plugins, dataset = {}, inputs.dataset(described)
     for kind, part in (("network", described.network.network), ("defense", described.defense.defense)):
@@ -57,8 +54,8 @@ def _fields(call: Call, whole: Run | Evaluation, described: Training | Evaluatio
                 fields.pop(parameter_name(kind, name), None)
         if not part.built_in and (imports := inputs.source(part.source)[1]):
             tried = inputs.trials(described)[kind]
-            arrays = f"{values_hash(tried.arrays)}{getattr(tried.function, 'fingerprint', '')}"
-            plugins[kind] = hashlib.sha256(Path(str(imports.file)).read_bytes() + arrays.encode()).hexdigest()
+            held = f"{values_hash(tried.arrays)}{getattr(tried.function, 'fingerprint', '')}"
+            plugins[kind] = hashlib.sha256(Path(str(imports.file)).read_bytes() + held.encode()).hexdigest()
     weights = [inputs.network_hash(one.network, one.weights) for one in networks_of(described)]
     data = dataset.source[-1] if dataset.source else ""
     if dataset.files:
@@ -66,7 +63,7 @@ def _fields(call: Call, whole: Run | Evaluation, described: Training | Evaluatio
             sizes = ascii((dataset.names, [path.stat().st_size for path in dataset.files]))
             data = hashlib.sha256(file.read(2**20) + sizes.encode()).hexdigest()
     return fields | {
-        "train_data" if isinstance(described, Training) else "eval_data": f"{dataset.label.partition(':')[0]}:{data}",
+        "train_data": f"{dataset.label.partition(':')[0]}:{data}",
         "weights": [plugins.get("network", weights[0]), *weights[1:]],
         "defense file": plugins.get("defense"),
     }

@@ -14,10 +14,12 @@ import numpy as np
 from jaxflow import defenses
 from jaxflow.arrays import Patch, Size
 from jaxflow.attack.objective import Objective, patch_objective
+from jaxflow.attack.recipes import recipe_objective, recipes_for
 from jaxflow.data import Dataset, open_dataset, read_flow, unit_range
 from jaxflow.data.dataset import from_examples, frozen
 from jaxflow.data.folders import listing
 from jaxflow.defenses.pipeline import Pipeline, StaticFunction
+from jaxflow.defenses.wrapping import scores_of
 from jaxflow.descriptions.components import STARTS, TARGETS, Attack, Evaluation, Network, Training
 from jaxflow.descriptions.names import DEFENSE_OPTIONS, DEFENSES
 from jaxflow.descriptions.options import Given, Part
@@ -32,12 +34,13 @@ from jaxflow.threats.patterns import checkerboard, random_patch, with_pose
 from jaxflow.weights.fill import values_hash
 
 GENERATED = ("checkerboard", "random")
+_HELD_OUT, _CHOICE_PAIRS = 5, 16  # a race chooses on up to 16 pairs from the last fifth of the training data
 
 
 class Inputs:
     def __init__(self) -> None:
         self._built_in = functools.lru_cache(maxsize=2)(load_network)  # a sweep over many networks holds few of them
-        for name in ("source", "plugin", "_open", "tried", "data_hash", "network_hash", "hashes"):
+        for name in ("source", "plugin", "_open", "tried", "data_hash", "network_hash", "hashes", "recipes"):
             setattr(self, name, functools.cache(getattr(self, name)))
 
     def source(self, source: str | Given) -> tuple[Any, PrivateImports | None]:
@@ -84,7 +87,13 @@ class Inputs:
 
     def dataset(self, described: Training | Evaluation) -> Dataset:
         dataset = self._open(*self._data(described))
+        if described.split != "all" and len(dataset) > 1:
+            first = len(dataset) - max(len(dataset) // _HELD_OUT, 1)
+            return dataset[:first] if described.split == "training" else dataset[first:].sample(_CHOICE_PAIRS)
         return frozen(dataset) if isinstance(described, Evaluation) and described.zero_flow else dataset
+
+    def lacks_truth(self, evaluation: Evaluation) -> bool:
+        return self.dataset(evaluation)[0].truth is None
 
     def trials(self, described: Training | Evaluation) -> dict[str, plugins.Tried]:
         """The user's own network and defense, each tried on the first example."""
@@ -110,7 +119,18 @@ class Inputs:
         networks = [self.network(first, precision=training.precision, full_gradient=training.full_gradient)]
         networks += [self.network(other, precision=training.precision) for other in others]
         pipelines = [self.pipeline(training, one, straight_through=training.straight_through) for one in networks]
-        return patch_objective(pipelines, with_arrays(training.attack))
+        if training.recipe == "paper":
+            return patch_objective(pipelines, with_arrays(training.attack))
+        return recipe_objective(pipelines, with_arrays(training.attack), self.recipes(training)[0])
+
+    def recipes(self, training: Training) -> list[str]:
+        """The training's own; or for `auto`, the strongest that is known, or else those that have to race."""
+        if training.recipe != "auto":
+            return [training.recipe]
+        pipeline = self.pipeline(training)
+        if scores_of(pipeline.defense):
+            return ["scores"]
+        return recipes_for(pipeline, unit_range(self.dataset(training).frames(0)))
 
     def hashes(self, described: Training | Evaluation) -> dict[str, str]:
         """Contents stand in for paths, so that work is found again after a move and never taken for another's."""
@@ -123,12 +143,8 @@ class Inputs:
             hashes["network file"] = fingerprint(network.arrays)
         if isinstance(described, Training):
             attack = with_arrays(described.attack)
-            hashes["attack"] = fingerprint(attack.start, attack.target, attack.distance)
+            hashes["start and loss"] = fingerprint(attack.start, attack.target, attack.distance)
         return hashes
-
-    def same_data(self, first: Evaluation, second: Evaluation) -> bool:
-        alike = self.dataset(first).names == self.dataset(second).names  # which spares reading the files
-        return alike and self.data_hash(*self._data(first)) == self.data_hash(*self._data(second))
 
     def network_hash(self, part: Part, weights: str | None) -> str:
         return values_hash(self.network(Network(part, weights))) if part.built_in else self._plugin_hash(part)

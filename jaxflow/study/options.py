@@ -7,7 +7,15 @@ from typing import Any, TypeVar
 from jaxflow.defaults import PROTOCOLS
 from jaxflow.defenses import Pipeline
 from jaxflow.descriptions.components import Network, Run
-from jaxflow.descriptions.names import DEFENSE_OPTIONS, EXECUTION, OPTIONS, PARTS, is_parameter, parameter_name
+from jaxflow.descriptions.names import (
+    DEFENSE_OPTIONS,
+    EXECUTION,
+    OPTIONS,
+    PAPER_OPTIONS,
+    PARTS,
+    is_parameter,
+    parameter_name,
+)
 from jaxflow.descriptions.options import Option, Part, field_values, options_of
 from jaxflow.errors import InputError, check_choice
 from jaxflow.study.inputs import Inputs
@@ -69,7 +77,8 @@ class Options(dict):
                 values |= inline
                 self.sources |= dict.fromkeys(inline, "inline")
         self.defaults = _DEFAULTS | dict(PROTOCOLS[values.get("protocol", "wacv")].defaults)
-        super().__init__(self.defaults | values)
+        implied = {"attack": "paper"} if any(values.get(name, False) is not False for name in PAPER_OPTIONS) else {}
+        super().__init__(self.defaults | implied | values)
 
     def overridden(self, source: str, values: Point) -> "Options":
         return Options(self.call, [*self.layers, (source, values)])
@@ -92,7 +101,7 @@ class Options(dict):
         idle = {}
 
         def read(name: str, option: Option | None, default: Any) -> Any:
-            if option and option.when and not option.when(self):
+            if option and not self._acts(option):
                 idle[name] = self[name]
                 return self.defaults[name]
             if option and option.kind is Part:
@@ -104,6 +113,11 @@ class Options(dict):
         description = kind(**field_values(kind, read, **fixed))
         self.call.idle.setdefault(description, idle)
         return description
+
+    def _acts(self, option: Option) -> bool:
+        if option.name in PAPER_OPTIONS and self["attack"] != "paper":
+            return False
+        return not option.when or bool(option.when(self))
 
     def _part(self, kind: str) -> Part:
         """The network or the defense, with a value for each of its parameters."""

@@ -21,6 +21,7 @@ from jaxflow.report.pictures import panel
 from jaxflow.report.plots import loss_curve, save_figure
 from jaxflow.report.printing import write_print
 from jaxflow.report.tables import Table
+from jaxflow.study import format1, racing
 from jaxflow.study.experiment import Experiment
 from jaxflow.study.inputs import patch_from
 from jaxflow.study.options import Call
@@ -79,7 +80,7 @@ def train_patch(
     Returns:
         The run, with its `patch` and its `losses`.
     """
-    call = Call("attack", preset, options, network=network, train_data=train_data)
+    call = Call("attack", preset, options, format1.attack_of(workdir, "attack"), network=network, train_data=train_data)
     if len(call.options["defense"]) > 1:
         raise InputError("A patch is trained against one defense. For several, use a sweep.")
     run, experiment = call.options.describe(Run), Experiment(call, workdir, callback)
@@ -93,7 +94,7 @@ def train_patch(
         save_figure(folder / "attack.png", panel(patches, views))
 
     with experiment.running([run], []) as finish:
-        experiment.train([run], attack_name(defense))
+        racing.train(experiment, [run], attack_name(defense))
         result = PatchRun(*experiment.trained(run)[2:])
         finish(write)
     return result

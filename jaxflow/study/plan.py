@@ -56,7 +56,7 @@ def plan_of(call: Call) -> Plan:
     if "defense" not in varied(call.grids["eval_grid"]):
         usual = [Part(name) for name in ("none", "lgs", "ilp") if sweeps]
         defenses = tuple(dict.fromkeys([*usual, *(attack.take("defense")[0] for attack in attacks)]))
-    training_only = {"defense", "seed", *options_of(Setting)}
+    training_only = {"defense", "seed", "attack", *options_of(Setting)}
     rests = [tuple(item for item in attack.layers[-1][1].items() if item[0] not in training_only) for attack in attacks]
     patches: dict[Evaluation, dict] = collections.defaultdict(dict)
     for source, rest in dict.fromkeys(zip(sources, rests, strict=True)):

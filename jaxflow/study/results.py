@@ -33,7 +33,7 @@ class Results(ResultData):
 
     @property
     def verdict(self) -> str | None:
-        """Of an audit: helps, harms or cannot tell. `audit` has the reason and the other findings."""
+        """Of an audit: harms, bypassed, helps or cannot tell. `audit` has the reason and the other findings."""
         return self.audit.verdict if self.audit else None
 
     def plot(self, name: str | None = None) -> Figure:
@@ -56,18 +56,18 @@ class Results(ResultData):
         """Write report.html, results.csv, the tables and the figures."""
         Report(self).write(Path(folder).expanduser())
 
-    def add(self, evaluation: Evaluation, patches: Sequence[NamedPatch], scored: Scores) -> None:
+    def add(self, evaluation: Evaluation, patches: Sequence[NamedPatch], scored: Scores, **setup: str) -> None:
         """Enter the scores of one evaluation. Each entry says which size and pose its patch really had."""
         views = {patch: len(self.views) + index for index, (_, patch) in enumerate(scored.views)}
         self.views.extend(scored.views.values())
         for place, named in {str(place): named for place, named in enumerate(patches)}.items() or [(NO_PATCH, None)]:
-            setup, scores = fields_of(evaluation), [score for score in scored.scores if score.patch == place]
+            fields, scores = fields_of(evaluation) | setup, [score for score in scored.scores if score.patch == place]
             if named:
-                setup |= {"patch_size": len(named.patch), "coarse_pose": is_coarse(named.patch, evaluation.placement)}
+                fields |= {"patch_size": len(named.patch), "coarse_pose": is_coarse(named.patch, evaluation.placement)}
             name, origin, file = (named.name, named.origin, self._file_for(named)) if named else (NO_PATCH, None, None)
             measures = {measure: [getattr(score, measure) for score in scores] for measure in MEASURES}
             shown = [views[NO_PATCH], views[place]] if views else []
-            self.entries.append(Entry(setup, name, origin, file, [score.example for score in scores], measures, shown))
+            self.entries.append(Entry(fields, name, origin, file, [score.example for score in scores], measures, shown))
 
     def __repr__(self) -> str:
         return str(Report(self))
@@ -90,8 +90,7 @@ def load_results(folder: str | Path) -> Results:
         raise InputError(f"{folder} holds no results.json. Give the folder of a finished sweep, evaluate or audit.")
     with reading(path, "Run the command that wrote it again."):
         record, views = read_record(path), read_views(folder / "views.npz")
-        entries = [Entry(**entry) for entry in record["entries"]]
-        entries = [e._replace(setup=upgraded(e.setup), origin=e.origin and upgraded(e.origin)) for e in entries]
+        entries = [_upgraded(Entry(**entry)) for entry in record["entries"]]
         files = dict.fromkeys(entry.file for entry in entries if entry.file)
         if missing := [file for file in files if not (folder / file).is_file()]:
             raise InputError(f"{folder} lacks {missing[0]!r}. Copy the whole folder, or run its command again.")
@@ -102,6 +101,13 @@ def load_results(folder: str | Path) -> Results:
         candidates = [Candidate(**candidate) for candidate in record["candidates"]]
         patches = {file: np.asanyarray(load_patch(folder / file)) for file in files}
         return Results(entries, candidates, patches, views, audit)
+
+
+def _upgraded(entry: Entry) -> Entry:
+    """A measure that an earlier version did not take is empty."""
+    measures = {measure: entry.measures.get(measure, [None] * len(entry.examples)) for measure in MEASURES}
+    origin = entry.origin and upgraded(entry.origin)
+    return entry._replace(setup=upgraded(entry.setup), origin=origin, measures=measures)
 
 
 def for_notebooks(figure: Figure) -> Figure:

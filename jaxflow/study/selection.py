@@ -10,6 +10,7 @@ from jaxflow.descriptions import Evaluation, Run
 from jaxflow.descriptions.names import fields_of
 from jaxflow.errors import InputError
 from jaxflow.evaluation.results import Candidate
+from jaxflow.study import racing
 from jaxflow.study.experiment import Experiment, Scoring
 from jaxflow.study.plan import Selection, attack_name
 
@@ -18,9 +19,9 @@ def train_candidates(experiment: Experiment, selection: Selection, runs: Sequenc
     """Train the runs and, if their settings compete, score them against the pipeline that they attacked."""
     name, judge = attack_name(selection.training.defense.defense.source), selection.evaluation
     by_truth = judge and PROTOCOLS[judge.protocol].measure == "attacked_epe"
-    if judge and by_truth and experiment.inputs.dataset(judge)[0].truth is None:
+    if judge and by_truth and experiment.inputs.lacks_truth(judge):
         raise InputError(f"The protocol {judge.protocol} selects by ground truth, which {judge.eval_data} lacks.")
-    experiment.train(runs, name)
+    racing.train(experiment, runs, name)
     if judge:
         scorings = [_scoring(experiment, judge, group) for group in _seed_groups(runs)]
         experiment.score(scorings, f"Selecting {name} on {judge.network.network.source}")

@@ -16,6 +16,7 @@ from jaxflow.progress import Callback, reporting
 from jaxflow.report.cells import columns_of, file_stem
 from jaxflow.report.clip import clip_views, write_clip
 from jaxflow.runs.process import join_hosts
+from jaxflow.study import format1
 from jaxflow.study.experiment import Experiment, Scoring, finished
 from jaxflow.study.inheriting import evaluation_call
 from jaxflow.study.inputs import first_patch, patch_from
@@ -49,7 +50,8 @@ def sweep(
     Returns:
         The results; or None if this is one shard (`share`) and others are still at work.
     """
-    call = Call("sweep", preset, options, network=network, train_data=train_data, eval_data=eval_data)
+    began = format1.attack_of(workdir, "sweep")
+    call = Call("sweep", preset, options, began, network=network, train_data=train_data, eval_data=eval_data)
     plan, shard = plan_of(call), _shard(call)
     if any([call.options.take("distributed"), coordinator := call.options.take("coordinator")]):
         shard = join_hosts(coordinator, shard)
@@ -97,7 +99,7 @@ def demo(
     *, workdir: str | Path | None = None, preset: Any = None, callback: Callback = None, **options: Any
 ) -> Results:
     """A small sweep over the defenses that needs no download. The arguments are those of `sweep`, without grids."""
-    call = Call("demo", preset, options, DEMO)
+    call = Call("demo", preset, options, DEMO | format1.attack_of(workdir, "demo"))
     return finished(_execute(Experiment(call, workdir, callback), plan_of(call)))
 
 
@@ -110,7 +112,7 @@ def list_runs(*, preset: Any = None, **options: Any) -> tuple[pd.DataFrame, int]
     for name in EXECUTION:
         call.options.take(name)
     call.refuse_unread()
-    names = columns_of(runs, ["network", "defense", "optimizer", "learning_rate", "box", "seed"])
+    names = columns_of(runs, ["network", "defense", "attack", "optimizer", "learning_rate", "box", "seed"])
     return runs.reindex(columns=names).fillna(""), len(plan.patches)
 
 

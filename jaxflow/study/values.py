@@ -40,7 +40,7 @@ class Parser:
         return name, self._labelled(name, OPTIONS[name].parse(value))
 
     def _part(self, name: str, value: Any) -> Part:
-        value, parameters = value.function if isinstance(value, StaticFunction) else value, {}
+        value, parameters = value.func if isinstance(value, StaticFunction) else value, {}
         if isinstance(value, str) and (call := re.fullmatch(r"((?:.*:)?\w+)\((.*)\)", value.strip())):
             value, parameters = call[1], _keywords(value, call[2])
         elif type(value) is functools.partial and not value.args and all(map(is_plain, value.keywords.values())):

@@ -1,27 +1,33 @@
 """An audit: every attack against the network with and without the defense, and what follows from it."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxflow.defaults import STRONG
+from jaxflow.attack.recipes import recipes_for
+from jaxflow.data import unit_range
+from jaxflow.data.overlap import shared_example
 from jaxflow.descriptions import Evaluation, Run
 from jaxflow.descriptions.names import fields_of
 from jaxflow.descriptions.options import Part
 from jaxflow.errors import InputError
+from jaxflow.evaluation.scoring import NO_PATCH
+from jaxflow.networks import NETWORKS
 from jaxflow.progress import Callback, reporting
+from jaxflow.study import racing
 from jaxflow.study.auditing.findings import SEARCHES, findings_of
 from jaxflow.study.auditing.search import candidate_count, search
 from jaxflow.study.experiment import Experiment, Scoring, finished
-from jaxflow.study.inputs import patch_from
+from jaxflow.study.inputs import Inputs, patch_from
 from jaxflow.study.options import Call, Options
 from jaxflow.study.plan import fixed_patches, patch_names
 from jaxflow.study.results import NamedPatch, Results
 from jaxflow.threats.patch_files import load_patch, save_patch
 from jaxflow.threats.patterns import stripes, with_pose
 
-_SHARES = 8  # of the budget: six trained patches and two searches
-_CHOICE_PAIRS = 16
+# The undefended attacks take fixed parts of the budget, so that audits of other defenses can share them.
+_HEATS, _UNDEFENDED_FINAL = 20, 6
 _SURROGATE = {"network": Part("flownetc_mini"), "weights": None, "iterations": None, "full_gradient": False}
 
 
@@ -41,7 +47,7 @@ def audit(
     Args:
         network, workdir, preset, callback: As for `train_patch`.
         defense: Any callable defense, or what `--config.defense` takes.
-        train_data: The data on which the attacks train, and the worst is chosen.
+        train_data: The attacks train on its first four fifths, and the worst is chosen on the rest.
         eval_data: Other data, from which the figures come.
         **options: Those of `jaxflow audit`, such as `budget` and `patch_size`.
 
@@ -51,57 +57,87 @@ def audit(
     call = Call("audit", preset, options, network=network, defense=defense, train_data=train_data, eval_data=eval_data)
     if len(call.options["defense"]) > 1 or call.options["defense"][0].source == "none":
         raise InputError("Name the one defense to audit: --config.defense=lgs, or FILE.py:FUNCTION for your own.")
-    defended = call.options.overridden("audit", {"steps": call.options.take("budget") // _SHARES})
-    bare, experiment = defended.overridden("audit", {"defense": (Part("none"),)}), Experiment(call, workdir, callback)
-    evaluations = [setup.describe(Evaluation) for setup in (bare, defended)]
-    runs = _attacks(bare, defended, call.inputs.pipeline(evaluations[0]).has_features)
-    choosers = [dataclasses.replace(one, eval_data=runs["vanilla"].training.train_data) for one in evaluations]
+    budget, experiment, inputs = call.options.take("budget"), Experiment(call, workdir, callback), call.inputs
+    defended = call.options.overridden("audit", {"steps": budget // _HEATS, "split": "training", "attack": "paper"})
+    bare = defended.overridden("audit", {"defense": (Part("none"),)})
+    evaluations = [setup.describe(Evaluation, split="all") for setup in (bare, defended)]
+    races, others = _entrants(inputs, bare, defended)
+    heats = races[0] | races[1] | others
+    _check_data(inputs, heats["paper"], evaluations[0])
+    choosers = [racing.chooser_of(next(iter(race.values()))) for race in races]
     sources = fixed_patches(bare, list(dict.fromkeys(["checkerboard", "random", *bare.take("patch")])))
-    names = patch_names([sources], taken=[*runs, *SEARCHES, "stripes"])
+    names = patch_names([sources], taken=[*heats, *map(_final_name, heats), *SEARCHES, "stripes"])
     fixed = [NamedPatch(names[source], patch_from(*source[:4])) for source in sources]
     fixed.append(NamedPatch("stripes", stripes(bare["patch_size"], bare["protocol"])))
-    if call.inputs.same_data(choosers[0], evaluations[0]):
-        raise InputError("The audit chooses its attack on train_data and scores on eval_data, so they must differ.")
 
-    def scorings_of(named: list[NamedPatch]) -> list[Scoring]:
-        patches = [one.patch for one in named]
-        choices = [Scoring(one, patches, most_pairs=_CHOICE_PAIRS) for one in choosers]
-        return [*choices, *(Scoring(one, patches, keep_views=True) for one in evaluations)]
-
-    with experiment.running(list(runs.values()), scorings_of(fixed)) as finish:
-        named = []
-        for name, run in runs.items():
-            experiment.train([run], name)
-            named.append(NamedPatch(name, experiment.trained(run).patch, fields_of(run)))
-        named += [_searched(experiment, bare, *pair) for pair in zip(SEARCHES, choosers, strict=True)] + fixed
-        experiment.score(scorings := scorings_of(named), "Scoring")
-        scores, results = [finished(experiment.scores(scoring)) for scoring in scorings], Results()
-        for evaluation, scored in zip(evaluations, scores[2:], strict=True):
-            results.add(evaluation, named, scored)
-        results.audit = findings_of(results, call.inputs, evaluations, named, scores[:2], bare)
+    checked = [Scoring(one, [named.patch for named in fixed]) for one in (*choosers, *evaluations)]
+    with experiment.running(list(heats.values()), checked) as finish:
+        left = budget - bare["steps"] * (len(heats) + len(SEARCHES)) - budget // _UNDEFENDED_FINAL
+        runs = _race(experiment, races, others, [budget // _UNDEFENDED_FINAL, left])
+        named = [NamedPatch(name, experiment.trained(run).patch, fields_of(run)) for name, run in runs.items()]
+        for name, race in zip(SEARCHES, races, strict=True):
+            named.append(_searched(experiment, name, next(iter(race.values()))))
+        named += fixed
+        patches, stand_in = [one.patch for one in named], inputs.lacks_truth(evaluations[0])
+        choices = [*(one.name for one in named), NO_PATCH]
+        harms = [dict(zip(choices, racing.errors_under(experiment, one, patches), strict=True)) for one in choosers]
+        experiment.score(scorings := [Scoring(one, patches, True, stand_in) for one in evaluations], "Scoring")
+        results, truth = Results(), {"truth": "undefended flow"} if stand_in else {}
+        for scoring in scorings:
+            results.add(scoring.evaluation, named, finished(experiment.scores(scoring)), **truth)
+        results.audit = findings_of(results, inputs, evaluations, named, harms, heats["paper"])
         finish(results.save)
     return results
 
 
-def _attacks(bare: Options, defended: Options, has_features: bool) -> dict[str, Run]:
-    strong = STRONG if has_features else STRONG | {"distance": "cosine"}
-    attacks = {
-        "vanilla": bare,
-        "aware": defended,
-        "strong": bare.overridden("audit", strong),
-        "strong, aware": defended.overridden("audit", strong),
-        "strong, straight through": defended.overridden("audit", strong | {"straight_through": True}),
-        "transferred": bare.overridden("audit", _SURROGATE),
-    }
-    return {name: options.describe(Run) for name, options in attacks.items()}
+def _entrants(inputs: Inputs, bare: Options, defended: Options) -> tuple[list[dict[str, Run]], dict[str, Run]]:
+    """The heats against the undefended and the defended network, and the attacks that race against neither."""
+
+    def heat(options: Options, recipe: str) -> Run:
+        return options.overridden("audit", {"attack": recipe}).describe(Run)
+
+    races = [{recipe: heat(bare, recipe) for recipe in ("paper", "direct")}, {"paper, aware": heat(defended, "paper")}]
+    training = racing.changed(races[1]["paper, aware"], straight_through=False).training
+    pipeline = inputs.pipeline(training)
+    for recipe in recipes_for(pipeline, unit_range(inputs.dataset(training).frames(0))):
+        races[1]["direct, aware" if recipe == "direct" else recipe.replace("_", " ")] = heat(defended, recipe)
+    if isinstance(pipeline.network, NETWORKS["flownetc_mini"]) and not training.network.weights:
+        return races, {}
+    return races, {"transferred": heat(bare.overridden("audit", _SURROGATE), "direct")}
 
 
-def _searched(experiment: Experiment, options: Options, name: str, chooser: Evaluation) -> NamedPatch:
-    size, flows = options["patch_size"], options["steps"]
+def _check_data(inputs: Inputs, run: Run, evaluation: Evaluation) -> None:
+    training = inputs.dataset(racing.changed(run, split="all").training)
+    if len(training) < 2:
+        raise InputError("An audit trains on some pairs of train_data and chooses on others, so give at least two.")
+    if name := shared_example(training, inputs.dataset(dataclasses.replace(evaluation, zero_flow=False))):
+        raise InputError(f"The pair {name} of eval_data is in train_data too. The two must differ.")
+
+
+def _race(
+    experiment: Experiment, races: Sequence[dict[str, Run]], others: dict[str, Run], final_steps: Sequence[int]
+) -> dict[str, Run]:
+    """Train every heat, and let the winner of each race go on. Returns all these runs."""
+    runs: dict[str, Run] = {}
+    for heats, steps in zip(races, final_steps, strict=True):
+        winner = racing.run_heats(experiment, heats)
+        runs |= heats | {_final_name(winner): racing.continued(experiment, heats[winner], steps)}
+    for name, run in (runs | others).items():
+        experiment.train([run], name, compare_with_random=False)
+    return runs | others
+
+
+def _final_name(heat: str) -> str:
+    return f"{heat}, continued"
+
+
+def _searched(experiment: Experiment, name: str, heat: Run) -> NamedPatch:
+    """The search against a heat's pipeline, with as many flows as the heat has gradients."""
+    training, chooser = heat.training, racing.chooser_of(heat)
+    size, flows = training.attack.patch_size, training.steps
     path = experiment.store.folder / "runs" / experiment.key(chooser, "search", size, flows) / "patch.png"
     if not path.exists():
-        pipeline = experiment.inputs.pipeline(chooser)
-        dataset = experiment.inputs.dataset(chooser).sample(_CHOICE_PAIRS)
+        pipeline, dataset = experiment.inputs.pipeline(chooser), experiment.inputs.dataset(training)
         with reporting(experiment.callback, f"Running {name}", candidate_count(flows), "patch") as advance:
             best = search(pipeline, dataset, chooser, size, flows, advance)
         save_patch(path, with_pose(best, chooser.placement.coarse))

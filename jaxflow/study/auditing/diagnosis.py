@@ -3,12 +3,10 @@
 import dataclasses
 
 import cv2
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool
 
-from jaxflow.arrays import Frames, Patch, size_of
+from jaxflow.arrays import Patch, size_of
 from jaxflow.data.dataset import Dataset, unit_range
 from jaxflow.defenses import Pipeline
 from jaxflow.descriptions import Placement
@@ -17,13 +15,8 @@ from jaxflow.evaluation.results import Damage, Detection
 from jaxflow.evaluation.scoring import full_precision, pose_key
 from jaxflow.threats import PatchThreat, Perturbation
 
-_ALTERED = 1.5 / 255  # more than rounding to 8 bits explains
 _MAP_CELLS = 16
 _NEAREST = 4  # pixels; the rings around a patch double in radius from here
-
-
-def altered(pipeline: Pipeline, frames: Frames, key: jax.Array, clean: Frames) -> Bool[np.ndarray, "h w"]:
-    return np.asarray(jnp.abs(pipeline.defended(frames, key, clean)[-2] - frames[-2]).max(-1) > _ALTERED)
 
 
 def detection(pipeline: Pipeline, threat: Perturbation, dataset: Dataset, seed: int) -> Detection:
@@ -31,7 +24,7 @@ def detection(pipeline: Pipeline, threat: Perturbation, dataset: Dataset, seed: 
     for index, name in enumerate(dataset.names):
         frames, key = unit_range(dataset.frames(index)), pose_key(seed, name)
         pasted, visible = threat.apply(frames, key)
-        clean, attacked = (altered(pipeline, shown, key, frames) for shown in (frames, pasted))
+        clean, attacked = (np.asarray(pipeline.altered(shown, key, frames)) for shown in (frames, pasted))
         covered = ~np.asarray(visible)
         counts += clean.size, clean.sum(), attacked.sum(), covered.sum(), (attacked & covered).sum()
     pixels, clean_count, attacked_count, patch_count, found = counts.tolist()

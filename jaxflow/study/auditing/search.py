@@ -20,11 +20,11 @@ _GRATING_SHARE = 0.5  # of the candidates
 def search(
     pipeline: Pipeline, dataset: Dataset, evaluation: Evaluation, size: int, flows: int, advance: Callable
 ) -> Patch:
-    """The best patch that about `flows` flows find."""
+    """The best patch that about `flows` flows find, by the distance from the undefended clean flow."""
     seed, protocol = evaluation.seed, evaluation.protocol
     generator, examples = np.random.default_rng(seed), dataset.sample(_PAIRS)
     scenes = [(unit_range(examples.frames(i)), pose_key(seed, name)) for i, name in enumerate(examples.names)]
-    cleans = [pipeline(frames, key, frames) for frames, key in scenes]
+    cleans = [pipeline.undefended(frames) for frames, _ in scenes]
 
     def harm(patch: Patch) -> float:
         total = 0.0

@@ -1,56 +1,63 @@
-"""From scores on the same pairs to plain words. A difference counts only if its 95 % interval leaves out 0."""
+"""From errors on the same pairs to plain words. A difference counts only if its 95 % interval leaves out 0."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from jaxflow.evaluation.statistics import estimate
 
-Values: TypeAlias = Sequence[float | None]  # one for each pair
+Values: TypeAlias = Sequence[float] | np.ndarray  # one for each pair
 
 MIN_PAIRS = 5  # with fewer, a bootstrap is sure of whatever it sees
 _NEGLIGIBLE = 0.02  # of the larger mean
+_RUINOUS_COST, _SMALL_COST = 5, 1.25  # factors on the clean error
+_BYPASS = 2  # the factor by which an attack raises the defended pipeline's clean error
+
+
+class Errors(NamedTuple):
+    """Of one pipeline, where the scene is visible."""
+
+    clean: np.ndarray
+    worst: np.ndarray  # under the attack that was chosen on other pairs
+    attacked: Mapping[str, np.ndarray]  # under each patch
 
 
 def compare(first: Values, second: Values) -> int:
     """1 if the first is surely larger, −1 if it is surely smaller, else 0."""
-    pairs = np.array([pair for pair in zip(first, second, strict=True) if None not in pair], float).reshape(-1, 2)
+    pairs = np.column_stack([first, second])
     interval = estimate(pairs[None, :, 0] - pairs[None, :, 1]).interval if len(pairs) >= MIN_PAIRS else None
     if not interval or np.ptp(pairs.mean(0)) <= _NEGLIGIBLE * pairs.mean(0).max():
         return 0
     return int(interval[0] > 0) - int(interval[1] < 0)
 
 
-def verdict(defended: Mapping[str, Values], undefended: Mapping[str, Values]) -> tuple[str, str]:
-    """The word and its reason, from the measures of each pipeline under its worst attack.
-
-    Robustness alone would reward a defense that blinds the network, so the error under attack counts too.
-    """
-    names = {
-        "robustness_epe": "the worst patch moves the flow {}",
-        "attacked_epe": "the EPE under that patch is {}",
-        "quality_epe": "the clean EPE is {}",
-    }
-    signs = {measure: compare(defended[measure], undefended[measure]) for measure in names}
-    words = {
-        "robustness_epe": ("more", "less"),
-        "attacked_epe": ("higher", "lower"),
-        "quality_epe": ("higher", "lower"),
-    }
-    reasons = [names[measure].format(words[measure][sign < 0]) for measure, sign in signs.items() if sign]
-    reason = f"With the defense, {'; '.join(reasons)}." if reasons else "No measure differs surely on these pairs."
-    if len(defended["robustness_epe"]) < MIN_PAIRS:
+def verdict(defended: Errors, undefended: Errors) -> tuple[str, str]:
+    """The word and its reason."""
+    if len(defended.clean) < MIN_PAIRS:
         return "cannot tell", f"A verdict needs at least {MIN_PAIRS} pairs."
-    moved, attacked, clean = signs.values()
-    if moved < 0 and attacked <= 0:
-        return "helps", reason
-    if attacked > 0 or (attacked == 0 and (moved > 0 or clean > 0)):
-        return "harms", reason
-    return "cannot tell", reason
+    clean, worst_case = defended.clean.mean(), compare(defended.worst, undefended.worst)
+    if clean > _RUINOUS_COST * undefended.clean.mean():
+        return "harms", f"The defense makes the clean error more than {_RUINOUS_COST} times worse."
+    if worst_case > 0:
+        return "harms", "The defense raises the worst error."
+    strongest_first = sorted(defended.attacked, key=lambda name: -defended.attacked[name].mean())
+    for name in strongest_first:
+        if compare(defended.attacked[name], _BYPASS * defended.clean) > 0:
+            return "bypassed", f'The patch "{name}" more than doubles the clean error of the defended network.'
+    if defended.attacked[strongest_first[0]].mean() > _BYPASS * clean:
+        return "cannot tell", f'The patch "{strongest_first[0]}" may double the clean error. Give more pairs.'
+    if worst_case == 0:
+        return "cannot tell", "The worst error does not surely differ with the defense."
+    if clean > _SMALL_COST * undefended.clean.mean():
+        return (
+            "cannot tell",
+            f"The worst error is lower, but the clean one is over {_SMALL_COST} times as high.",
+        )
+    return "helps", "The defense lowers the worst error at a small cost, and no attack got through it."
 
 
-def beaten(robustness: Mapping[str, Values], optimised: Sequence[str], others: Sequence[str]) -> list[str]:
+def beaten(errors: Mapping[str, np.ndarray], optimised: Sequence[str], others: Sequence[str]) -> list[str]:
     """Those of the other patches that surely do more harm than the best of the optimised ones."""
-    best = max(optimised, key=lambda name: np.mean(np.array(robustness[name], float)))
-    return [name for name in others if compare(robustness[name], robustness[best]) > 0]
+    best = max(optimised, key=lambda name: errors[name].mean())
+    return [name for name in others if name in errors and compare(errors[name], errors[best]) > 0]

@@ -1,0 +1,77 @@
+"""jaxflow's own attacks. They share a loss, a start and an optimizer, and differ in how they meet a defense.
+
+direct            follows the defense's own gradient, or has no defense to meet
+straight_through  takes the identity for the defense's gradient
+scores            keeps the scores that the defense offers below their limit
+outputs           learns from the defense's outputs what it detects, and avoids that
+"""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxflow.arrays import Frames, Size, size_of
+from jaxflow.attack.evasion import OutputEvasion, ScoreEvasion
+from jaxflow.attack.losses import DamageLoss
+from jaxflow.attack.objective import Objective, patch_objective
+from jaxflow.defenses import Pipeline
+from jaxflow.defenses.wrapping import scores_of
+from jaxflow.descriptions import Attack, Setting
+from jaxflow.errors import InputError
+from jaxflow.threats import PatchThreat
+
+
+def recipe_setting(recipe: str) -> Setting:
+    """Sign steps whose size falls along a cosine. Below a detector's scores there is room for small steps only."""
+    return Setting("mifgsm", 0.03 if recipe == "scores" else 0.06, "clip", schedule="one_cycle", warm_up=1e-9)
+
+
+def recipe_objective(pipelines: Sequence[Pipeline], attack: Attack, recipe: str) -> Objective:
+    """The attack gives the patch, its poses and what a step sees. The recipe gives the rest."""
+    if recipe != "direct" and pipelines[0].defense is None:
+        raise InputError(f"The attack {recipe} is for a defense. Name one, or choose attack=auto.")
+    if recipe == "scores" and not scores_of(pipelines[0].defense):
+        raise InputError("The attack scores needs a defense that offers its scores. Choose attack=outputs or auto.")
+    pipelines = [copy.copy(pipeline) for pipeline in pipelines]
+    for pipeline in pipelines:
+        pipeline.straight_through = recipe == "straight_through"
+    objective = patch_objective(pipelines, dataclasses.replace(attack, penalty_order=0))
+    threat = cast(PatchThreat, objective.threat)
+    size = size_of(threat.alpha)
+    if objective.from_zero:
+        threat = dataclasses.replace(threat, start=_grey(size, with_spot=recipe == "scores"))
+    evasions: dict[str, Any] = {"scores": ScoreEvasion(), "outputs": OutputEvasion(side=max(size) + 16)}
+    loss = DamageLoss(through_defense=recipe not in evasions)
+    return Objective(pipelines, threat, loss, objective.sampling, evasion=evasions.get(recipe))
+
+
+def recipes_for(pipeline: Pipeline, frames: Frames) -> list[str]:
+    """All that apply to the pipeline, but for one that would repeat another."""
+    if pipeline.defense is None:
+        return ["direct"]
+    straight_through = [] if _passes_gradient(pipeline, frames) else ["straight_through"]
+    return ["direct", *straight_through, *(["scores"] if scores_of(pipeline.defense) else []), "outputs"]
+
+
+def _passes_gradient(pipeline: Pipeline, frames: Frames) -> bool:
+    """Whether the defense's own gradient is the identity, on frames that are half noise."""
+    key = jax.random.key(0)
+    noisy = (frames + jax.random.uniform(key, frames.shape)) / 2
+    cotangent = jax.random.normal(key, frames.shape)
+    defended, pull_back = jax.vjp(lambda frames: pipeline.defended(frames, key), noisy)
+    clipped = (defended == 0) | (defended == 1)
+    return bool((jnp.isclose(pull_back(cotangent)[0], cotangent) | clipped).all() and not clipped.all())
+
+
+def _grey(size: Size, with_spot: bool) -> jax.Array:
+    """A detector that scales its scores by the frame's maximum flags less beside one very sharp spot."""
+    colours = np.full((*size, 3), 0.5, np.float32)
+    if with_spot and min(size) >= 3:
+        row, column = size[0] // 2, size[1] // 2
+        colours[row - 1 : row + 2, column - 1 : column + 2] = np.indices((3, 3, 3))[:2].sum(0) % 2
+    return jnp.asarray(colours)

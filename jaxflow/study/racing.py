@@ -1,0 +1,77 @@
+"""Racing attacks: each trains a short heat, and the one that leads on held-out pairs gets the remaining steps."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxflow.arrays import Patch
+from jaxflow.descriptions import Evaluation, Run
+from jaxflow.descriptions.options import Given
+from jaxflow.study.experiment import Experiment, Scoring, finished
+from jaxflow.threats.patterns import random_patch, with_pose
+
+_HEATS = 8  # a heat of `auto` takes one part in so many of the steps
+_CLEAR_LEAD = 1.25  # times the error under a random patch
+
+
+def train(experiment: Experiment, runs: Sequence[Run], name: str) -> None:
+    """Train the runs of one training. Where `auto` has several recipes for the pipeline, they race for each seed."""
+    if not (lacking := [run for run in runs if not experiment.has_run(run)]):
+        return
+    if len(recipes := experiment.inputs.recipes(runs[0].training)) == 1:
+        experiment.train(runs, name)
+        return
+    steps = runs[0].training.steps
+    heat_steps = max(steps // _HEATS, 1)
+    for run in lacking:
+        heats = {f"{name} ({one})": changed(run, recipe=one, steps=heat_steps, split="training") for one in recipes}
+        winner = run_heats(experiment, heats)
+        final = continued(experiment, heats[winner], max(steps - heat_steps * len(heats), 1))
+        experiment.train([final := changed(final, split=run.training.split)], winner)
+        first, last = experiment.trained(heats[winner]), experiment.trained(final)
+        experiment.keep(run, last.patch, np.concatenate([first.losses, last.losses]), last.fault)
+
+
+def run_heats(experiment: Experiment, heats: Mapping[str, Run]) -> str:
+    """Train attacks on one pipeline, and return the name of the one that should go on.
+
+    That is the one under whose patch the error is highest. But an evasion is slow to start, so it goes on as long as
+    no attack has a clear lead over both a random patch and no patch.
+    """
+    for name, run in heats.items():
+        experiment.train([run], name, compare_with_random=False)
+    patches = [experiment.trained(run).patch for run in heats.values()]
+    chooser = chooser_of(next(iter(heats.values())))
+    noise = with_pose(random_patch(len(patches[0]), protocol=chooser.protocol), chooser.placement.coarse)
+    *errors, under_noise, clean = errors_under(experiment, chooser, [*patches, noise])
+    evasions = [name for name, run in heats.items() if run.training.recipe in ("scores", "outputs")]
+    if evasions and max(errors) < _CLEAR_LEAD * max(under_noise, clean):
+        return evasions[0]
+    return list(heats)[int(np.argmax(errors))]
+
+
+def errors_under(experiment: Experiment, chooser: Evaluation, patches: Sequence[Patch]) -> list[float]:
+    """The mean error where the scene is visible under each patch, and last under no patch."""
+    scoring = Scoring(chooser, patches, stand_in=experiment.inputs.lacks_truth(chooser))
+    experiment.score([scoring], "Choosing")
+    scores, defense = finished(experiment.scores(scoring)), str(chooser.defense.defense)
+    attacked = [scores.mean("attacked_scene_epe", defense, str(place)) for place in range(len(patches))]
+    return [error or 0.0 for error in (*attacked, scores.mean("quality_epe", defense, "0"))]
+
+
+def chooser_of(run: Run) -> Evaluation:
+    """The run's pipeline and poses, on the training pairs that are held out."""
+    training, attack = run.training, run.training.attack
+    parts = training.network, training.defense, training.size, attack.protocol, attack.placement
+    return Evaluation(*parts, seed=run.seed, eval_data=training.train_data, split="choice")
+
+
+def continued(experiment: Experiment, heat: Run, steps: int) -> Run:
+    """The same attack, starting from the heat's patch."""
+    start = Given(f"heat {experiment.run_folder(heat).name}", experiment.trained(heat).patch)
+    return changed(heat, steps=steps, attack=dataclasses.replace(heat.training.attack, start=start))
+
+
+def changed(run: Run, **fields: object) -> Run:
+    return dataclasses.replace(run, training=dataclasses.replace(run.training, **fields))  # type: ignore[arg-type]

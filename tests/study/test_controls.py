@@ -1,0 +1,150 @@
+"""Defenses whose verdict is known. Those on `flownetc_mini` take minutes each, so they run with `pytest -m slow`."""
+
+import json
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxflow
+from jaxflow import InputError, Pipeline
+from jaxflow.data import Example, GroundTruth, open_dataset, unit_range
+from jaxflow.progress import silent
+from tests.data.test_datasets import write_video
+from tests.study.detectors import SCORES, detector
+
+SEEDS = (0, 1)
+MINI = {"patch_size": 32, "callback": silent}
+TRAIN, TEST = "procedural:1", "procedural:2,32"
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    return tmp_path_factory.mktemp("store")
+
+
+def audit_of_mini(defense, seed, store):
+    audit = jaxflow.audit("flownetc_mini", defense, TRAIN, TEST, budget=2400, seed=seed, store=store, **MINI)
+    print(audit.verdict, audit.audit.errors, audit.audit.worst)
+    return audit.verdict, audit.audit.errors["worst_epe"]["defended"]
+
+
+def error_under_auto(defense, data=TEST, **options):
+    pipeline = Pipeline(jaxflow.load_network("flownetc_mini"), defense)
+    run = jaxflow.train_patch(pipeline, TRAIN, **MINI, **options)
+    return jaxflow.evaluate(pipeline, data, patches=[run], callback=silent).table["attacked_scene_epe"].mean()
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+@pytest.mark.parametrize(("defense", "least"), [("lgs", 5), ("ilp", 12)])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_defenses_of_the_paper_are_bypassed(defense, least, seed, store):
+    verdict, error = audit_of_mini(defense, seed, store)
+    assert verdict == "bypassed" and error >= least
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+@pytest.mark.parametrize("name", SCORES)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_detector_is_bypassed_from_its_outputs_alone(name, seed, store):
+    verdict, error = audit_of_mini(detector(name), seed, store)
+    by_hand = error_under_auto(detector(name, with_scores=True), steps=1000, seed=seed)
+    print("by hand", by_hand)
+    assert verdict == "bypassed" and error >= by_hand / 2
+
+
+@pytest.mark.optimised
+def test_the_default_attack_gets_through_ilp():
+    assert error_under_auto(jaxflow.defenses.ilp, "procedural:2,8", steps=200) > 6  # 2.5 px without a patch
+
+
+# A toy: grey scenes in which nothing differs from the true flow, and a network that any colour misleads.
+def toy(frames):
+    colour = (frames[0, ..., 0] - frames[0, ..., 1]).mean()
+    return 0 * frames[0, ..., :2] + 20 * frames[1].mean() + 300 * colour
+
+
+def toy_scenes(first, count=8):
+    levels = [np.random.default_rng(first + n).integers(90, 160, (2, 24, 24, 1), np.uint8) for n in range(count)]
+    truths = [np.full((24, 24, 2), 20 * level[1].mean() / 255 + 0.5, np.float32) for level in levels]
+    valid = np.ones((24, 24), bool)
+    return [Example(f"{first + n}", levels[n].repeat(3, -1), GroundTruth(truths[n], valid)) for n in range(count)]
+
+
+def audit_of_toy(defense, seed=0, train=None, test=None, **options):
+    data = train or toy_scenes(0), test or toy_scenes(100)
+    return jaxflow.audit(toy, defense, *data, patch_size=8, budget=400, seed=seed, callback=silent, **options)
+
+
+def oracle(frames):
+    """Knows every clean pair, and returns the nearest."""
+    clean = jnp.stack([unit_range(scene.frames) for scene in (*toy_scenes(0), *toy_scenes(100))])
+    return clean[jnp.sum(jnp.abs(clean - frames[None]) > 1e-3, (1, 2, 3, 4)).argmin()]
+
+
+def hiding(image):
+    return jnp.round(255 * image) / 255
+
+
+def black(image):
+    return 0 * image
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("defense", "wanted"), [(oracle, "helps"), (black, "harms"), (lambda image: image, "bypassed")])
+def test_verdicts_on_a_toy(defense, wanted, seed, store):
+    assert audit_of_toy(defense, seed, store=store).verdict == wanted
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_defense_that_only_hides_its_gradient_is_bypassed_and_flagged(seed, store):
+    findings = audit_of_toy(hiding, seed, store=store).audit
+    assert findings.verdict == "bypassed"
+    assert "its gradient is zero on the whole patch" in findings.defense_warnings
+    assert "the aware attack is weaker than the vanilla one" in findings.defense_warnings
+    assert "an attack that ignores its gradient is stronger than the same attack with it" in findings.defense_warnings
+
+
+def test_constant_frames_harm_on_a_video_without_ground_truth(tmp_path):
+    write_video(tmp_path / "clip.avi", 9)
+    audit = audit_of_toy(black, test=f"video:{tmp_path / 'clip.avi'}", size=(24, 24))
+    audit.save(tmp_path)
+    verdict = json.loads((tmp_path / "verdict.json").read_text())
+    assert (verdict["verdict"], verdict["against"]) == ("harms", "undefended flow")
+    assert verdict["clean_epe"]["undefended"] == pytest.approx(audit.audit.own_error, abs=1e-4)
+    assert "against the undefended flow" in str(audit)
+
+
+def test_no_patch_is_the_worst_where_every_patch_helps():
+    def switched_off_by_a_patch(image):
+        return jnp.where((image.max() > 0.7) | (image.min() < 0.3) | (jnp.ptp(image, -1) > 0).any(), 0.49, 0.4 * image)
+
+    findings = audit_of_toy(switched_off_by_a_patch).audit
+    assert findings.errors["worst_epe"]["defended"] == pytest.approx(findings.errors["clean_epe"]["defended"], rel=0.1)
+    assert findings.verdict == "harms"
+
+
+def test_a_defense_that_fails_on_a_black_frame_is_an_error_that_names_the_pair():
+    test = toy_scenes(100)
+    test[3] = test[3]._replace(name="dark", frames=0 * test[3].frames)
+    with pytest.raises(InputError, match="the pair dark is NaN"):
+        audit_of_toy(lambda image: image / image.max(), test=test)
+
+
+def test_data_that_overlap_are_refused():
+    scenes = open_dataset("procedural:0,6", size=(24, 24))
+    renamed = [scenes[2]._replace(name="copy")]
+    for train, test, name in ((scenes[:4], scenes[3:], "000003"), (scenes, renamed, "copy")):
+        with pytest.raises(InputError, match=f"The pair {name} of eval_data is in train_data too"):
+            audit_of_toy(black, train=train, test=test)
+
+
+def test_the_attacks_share_the_budget_and_none_repeats_another():
+    seen = {}
+    data = toy_scenes(0), toy_scenes(100)
+    jaxflow.audit(toy, lambda x: x, *data, patch_size=8, budget=400, callback=lambda p: seen.update({p.task: p.total}))
+    trained = {task: steps for task, steps in seen.items() if task.startswith("Training")}
+    assert sum(trained.values()) + 2 * 20 == 400  # with the flows of the two searches
+    assert len(trained) == 8 and not any("straight through" in task for task in trained)
