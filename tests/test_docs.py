@@ -31,7 +31,7 @@ srun() { shift 2; "$@"; }
 gcloud() { local last="${@: -1}"; eval "${last#--command=}"; }
 for tool in python3 pip pytest ruff mypy lint-imports cd .; do eval "$tool() { :; }"; done
 """
-TOY = {"network": "toy.py:spreading", "size": "32x32", "patch_size": 8, "steps": 1, "budget": 8, "distance": "cosine"}
+TOY = {"network": "toy.py:spreading", "size": "32x32", "patch_size": 8, "steps": 1, "budget": 20, "distance": "cosine"}
 ONE_RUN = ["--grid.seed=0", "--grid.optimizer+learning_rate+box=ifgsm+0.1+tanh"]
 
 

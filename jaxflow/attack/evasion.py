@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxflow.arrays import Field, Frames, Mask, Scalar, size_of
-from jaxflow.defenses import Pipeline
+from jaxflow.defenses import Pipeline, bpda
 from jaxflow.defenses.wrapping import scores_of
 from jaxflow.ops.derivatives import derivative_magnitude
 
@@ -38,8 +38,8 @@ class ScoreEvasion:
         return ()
 
     def __call__(self, state: tuple, pipeline: Pipeline, inputs: tuple, visible: Mask) -> tuple[Scalar, tuple]:
-        score = scores_of(pipeline.defense)
-        scores = score(inputs[0]) if pipeline.joint else jax.vmap(score)(inputs[0])
+        score, frames = scores_of(pipeline.defense), bpda.finite_gradient(inputs[0])
+        scores = score(frames) if pipeline.joint else jax.vmap(score)(frames)
         touched = jax.image.resize(jnp.where(visible, 0.0, 1.0), scores.shape[1:], "linear")
         return self.weight * jax.vmap(lambda one: _excess(one - self.margin, touched))(scores).mean(), ()
 
@@ -116,7 +116,8 @@ def _statistics(image: Float[Array, "h w 3"]) -> Float[Array, "h w statistics"]:
     """Colour, brightness, roughness, saturation, contrast and entropy in [0, 1], each at three scales."""
     grey = image.mean(-1, keepdims=True)
     slope, curvature = (derivative_magnitude(image, order)[..., None] / (2.5 * order) for order in (1, 2))
-    saturation = image.max(-1, keepdims=True) - image.min(-1, keepdims=True)
+    red, green, blue = jnp.split(image, 3, -1)
+    saturation = (jnp.abs(red - green) + jnp.abs(green - blue) + jnp.abs(blue - red)) / 2  # the range of the three
     variance = jnp.maximum(_local_mean(image**2, 5) - _local_mean(image, 5) ** 2, 0).mean(-1, keepdims=True)
     levels = jnp.maximum(1 - jnp.abs((_GREY_LEVELS - 1) * grey - jnp.arange(_GREY_LEVELS)[None, None]), 0)
     shares = _local_mean(levels, 7)

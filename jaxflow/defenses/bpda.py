@@ -58,3 +58,12 @@ def straight_through(x: Float[Array, "*n"], result: Float[Array, "*n"]) -> Float
 
 
 straight_through.defvjp(lambda x, result: (result, None), lambda _, cotangent: (cotangent, None))
+
+
+@jax.custom_vjp
+def finite_gradient(x: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """The identity. Backwards: 0 where the cotangent is not finite, as that of a deviation is on flat pixels."""
+    return x
+
+
+finite_gradient.defvjp(lambda x: (x, None), lambda _, cotangent: (jnp.where(jnp.isfinite(cotangent), cotangent, 0),))

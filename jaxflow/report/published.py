@@ -88,11 +88,8 @@ def published(entry: Entry, measure: str) -> float | None:
 
 def _agrees(fields: Fields, protocol: str, changes: Fields, free: Sequence[str] = ()) -> bool:
     """Whether every option that the fields have is at the protocol's default, but for the changes and the free ones."""
-    wanted = {n: o.default for n, o in OPTIONS.items()} | {
-        "protocol": protocol,
-        **PROTOCOLS[protocol].defaults,
-        **changes,
-    }
+    wanted = {name: option.default for name, option in OPTIONS.items()} | {"protocol": protocol, "attack": "paper"}
+    wanted |= {**PROTOCOLS[protocol].defaults, **changes}
     return all(show(fields[name]) == show(wanted[name]) for name in (fields.keys() & OPTIONS) - _FREE - {*free})
 
 

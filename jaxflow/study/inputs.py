@@ -124,7 +124,7 @@ class Inputs:
         return recipe_objective(pipelines, with_arrays(training.attack), self.recipes(training)[0])
 
     def recipes(self, training: Training) -> list[str]:
-        """The training's own; or for `auto`, the strongest that is known, or else those that have to race."""
+        """The training's own; or those that `auto` tries first."""
         if training.recipe != "auto":
             return [training.recipe]
         pipeline = self.pipeline(training)

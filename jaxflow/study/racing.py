@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxflow.arrays import Patch
 from jaxflow.descriptions import Evaluation, Run
-from jaxflow.descriptions.options import Given
+from jaxflow.descriptions.options import Given, Part
 from jaxflow.study.experiment import Experiment, Scoring, finished
 from jaxflow.threats.patterns import random_patch, with_pose
 
@@ -16,21 +16,40 @@ _CLEAR_LEAD = 1.25  # times the error under a random patch
 
 
 def train(experiment: Experiment, runs: Sequence[Run], name: str) -> None:
-    """Train the runs of one training. Where `auto` has several recipes for the pipeline, they race for each seed."""
-    if not (lacking := [run for run in runs if not experiment.has_run(run)]):
-        return
-    if len(recipes := experiment.inputs.recipes(runs[0].training)) == 1:
+    """Train the runs of one training. Behind a defense, `auto` first finds out which recipe should get the steps."""
+    training = runs[0].training if runs else None
+    if not training or training.recipe != "auto" or training.defense.defense.source == "none":
         experiment.train(runs, name)
         return
-    steps = runs[0].training.steps
-    heat_steps = max(steps // _HEATS, 1)
-    for run in lacking:
-        heats = {f"{name} ({one})": changed(run, recipe=one, steps=heat_steps, split="training") for one in recipes}
-        winner = run_heats(experiment, heats)
-        final = continued(experiment, heats[winner], max(steps - heat_steps * len(heats), 1))
-        experiment.train([final := changed(final, split=run.training.split)], winner)
-        first, last = experiment.trained(heats[winner]), experiment.trained(final)
+    for run in (run for run in runs if not experiment.has_run(run)):
+        choose = _try_scores if "scores" in experiment.inputs.recipes(training) else _race
+        heat, final = choose(experiment, run, name)
+        experiment.train([final := changed(final, split=training.split)], f"{name} ({final.training.recipe})")
+        first, last = experiment.trained(heat), experiment.trained(final)
         experiment.keep(run, last.patch, np.concatenate([first.losses, last.losses]), last.fault)
+
+
+def _try_scores(experiment: Experiment, run: Run, name: str) -> tuple[Run, Run]:
+    """Evade the scores for half of the steps, and go on if that pays. Returns the heat and the final run.
+
+    An evading patch switches the defense off. That helps a network which the defense hurts more than any patch does.
+    """
+    steps = run.training.steps
+    heat, left = changed(run, recipe="scores", steps=max(steps // 2, 1), split="training"), steps - steps // 2
+    experiment.train([heat], f"{name} (scores)", compare_with_random=False)
+    chooser, patches = chooser_of(heat), [experiment.trained(heat).patch]
+    undefended = dataclasses.replace(chooser, defense=dataclasses.replace(chooser.defense, defense=Part("none")))
+    if errors_under(experiment, undefended, patches)[0] > errors_under(experiment, chooser, patches)[-1]:
+        return heat, continued(experiment, heat, left)
+    return heat, changed(run, recipe="direct", steps=left)
+
+
+def _race(experiment: Experiment, run: Run, name: str) -> tuple[Run, Run]:
+    """Returns the heat that won, and the final run."""
+    steps, recipes = max(run.training.steps // _HEATS, 1), experiment.inputs.recipes(run.training)
+    heats = {f"{name} ({recipe})": changed(run, recipe=recipe, steps=steps, split="training") for recipe in recipes}
+    winner = heats[run_heats(experiment, heats)]
+    return winner, continued(experiment, winner, max(run.training.steps - steps * len(heats), 1))
 
 
 def run_heats(experiment: Experiment, heats: Mapping[str, Run]) -> str:

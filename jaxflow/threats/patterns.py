@@ -1,5 +1,7 @@
 """Patches as RGBA arrays: the disc, and the patterns that need no training."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +15,10 @@ class BilinearPatch(np.ndarray):
     """A patch that is posed bilinearly, as jaxflow poses its own. Any other gets the pose of the paper's code."""
 
     at = property(lambda self: jnp.asarray(self).at)  # as a JAX array has it
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """Its mean is a plain number, and not a patch."""
+        return array[()] if return_scalar else array.view(type(self))
 
 
 def with_pose(patch: Patch, coarse: bool | None) -> Patch:

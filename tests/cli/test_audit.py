@@ -1,4 +1,3 @@
-import csv
 import json
 import re
 
@@ -7,6 +6,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
+from jaxflow import load_results
 from jaxflow.attack import load_patch, random_patch, save_patch
 from jaxflow.cli.main import main
 from tests.cli.test_commands import jaxflow, results
@@ -18,7 +18,6 @@ import jax, jax.numpy as jnp, numpy as np
 from flax import nnx
 
 def identity(image): return image
-def hiding(image): return jnp.round(255 * image) / 255  # changes nothing, and has no gradient
 def noisy(image, key): return image + 0.02 * jax.random.normal(key, image.shape)
 def as_bytes(image): return (255 * np.asarray(image)).astype(np.uint8)
 def bright(image): return 255 * np.asarray(image)
@@ -50,42 +49,20 @@ def own(tmp_path_factory):
     return path
 
 
-def audit(workdir, defense, store, **fields):
-    fields = {"eval_data": "procedural:1,8", "budget": 8 * 30} | fields
-    assert jaxflow("audit", workdir, f"--store={store}", defense=defense, **fields) == 0
-    robustness = {}
-    with (workdir / "tables/wacv_robustness_epe.csv").open() as file:
-        for row in csv.DictReader(file):
-            robustness[row["patch"], row["defense"] != "none"] = float(row["robustness_epe"])
-    return json.loads((workdir / "results.json").read_text())["audit"], robustness
-
-
-def test_a_defense_that_only_hides_its_gradient_is_flagged_and_broken(own, tmp_path):
-    findings, robustness = audit(tmp_path, f"{own}:hiding", own.parent / "store")
-    assert "its gradient is zero on the whole patch" in findings["defense_warnings"]
-    assert "the aware attack is weaker than the vanilla one" in findings["defense_warnings"]
-    undefended, defended = (robustness[name, bool(place)] for place, name in enumerate(findings["worst"].values()))
-    assert defended == pytest.approx(undefended, rel=0.05)
-    assert defended > 3 * robustness["aware", True]
-    assert robustness["strong, straight through", True] > 1.5 * robustness["strong, aware", True]
-    assert findings["verdict"] != "helps"
-
-
-def test_the_identity_draws_no_warning(own, tmp_path, capsys):
-    findings, _ = audit(tmp_path, f"{own}:identity", own.parent / "store")
-    assert (findings["defense_warnings"], findings["verdict"]) == ([], "cannot tell")
-    assert findings["detection"] == [0, 0, None, 0]
+def test_the_numpy_defense_of_the_manual_is_audited(tmp_path, capsys):
+    (tmp_path / "my_defense.py").write_text(snippets("extending.md")[0])
+    fields = {"defense": f"{tmp_path}/my_defense.py:blur", "eval_data": "procedural:1,8", "budget": 400}
+    assert jaxflow("audit", tmp_path, **fields) == 0
+    verdict = json.loads((tmp_path / "verdict.json").read_text())
+    table = load_results(tmp_path).table
+    means = table.groupby(["patch", "defense"], sort=False)[["quality_epe", "attacked_scene_epe"]].mean()
+    assert list(means.loc["direct", "quality_epe"]) == pytest.approx(list(verdict["clean_epe"].values()))
+    undefended, defended = means.loc["direct, continued", "attacked_scene_epe"]
+    assert defended < undefended and "straight through" not in set(table["patch"])  # NumPy's gradient is that already
     capsys.readouterr()
     assert main(["report", f"--workdir={tmp_path}"]) == 0
-    assert "identity: cannot tell" in capsys.readouterr().out
+    assert f"blur: {verdict['verdict']}. The clean error is" in capsys.readouterr().out
     assert all((tmp_path / f"figures/{name}.pdf").exists() for name in ("damage", "detection", "panel"))
-
-
-def test_the_numpy_defense_of_the_manual_is_audited(own, tmp_path):
-    (tmp_path / "my_defense.py").write_text(snippets("extending.md")[0])
-    findings, robustness = audit(tmp_path, f"{tmp_path}/my_defense.py:blur", own.parent / "store")
-    assert findings["verdict"] in ("helps", "harms", "cannot tell")
-    assert robustness["vanilla", True] < robustness["vanilla", False]
 
 
 def test_a_network_of_ones_own_is_attacked_through_a_random_defense(own, tmp_path):

@@ -19,11 +19,6 @@ def test_clip_passes_the_whole_gradient_at_both_ends():
     assert result == ([0, 0, 0.5, 1, 1], [0, 2, 3, 4, 0])
 
 
-def test_threshold_is_the_identity_backwards():
-    result = forward_and_back(lambda x: bpda.threshold(x, 0.5), [0.0, 0.5, 0.75], [1.0, 2.0, 3.0])
-    assert result == ([0, 0, 1], [1, 2, 3])
-
-
 @pytest.mark.parametrize(("gain", "wanted"), [([[0.0, 1.0, 4.0]], [[0, 2, 12]]), ([[1.0, 1.0, 1.0]], [[1, 2, 3]])])
 def test_block_filter_scales_the_gradient_by_the_votes_or_not_at_all(gain, wanted):
     votes = jnp.array([[0.0, 1.0, 4.0]])

@@ -1,18 +1,20 @@
 """Files of format version 1, as users have stored them. format1/ is never written again: see its README."""
 
-import csv
 import json
 import pathlib
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import jaxflow
 from jaxflow.attack import load_patch
 from jaxflow.cli.main import main
 from jaxflow.runs.store import read_losses
 from jaxflow.runs.training import Trainer
 from jaxflow.weights.checkpoint import read_checkpoint
+from tests.runs.test_training import global_flow
 
 STORED = pathlib.Path(__file__).with_name("format1")
 PRESET = f"--config={STORED / 'preset.py'}"
@@ -23,16 +25,12 @@ def copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
 
 
-def table(path):
-    with pathlib.Path(path).open() as file:
-        return list(csv.DictReader(file))
-
-
 def test_a_finished_sweep_is_reported_and_not_trained_again(monkeypatch):
     monkeypatch.setattr(Trainer, "__init__", None)
     for command in (["report"], ["sweep", PRESET, "--grid.learning_rate=1,10", "--eval_grid.defense=lgs"]):
         assert main([*command, "--workdir=sweep"]) == 0
-        assert table("sweep/results.csv") == table(STORED / "sweep/results.csv")
+        stored = pd.read_csv(STORED / "sweep/results.csv")
+        pd.testing.assert_frame_equal(pd.read_csv("sweep/results.csv")[stored.columns], stored, rtol=1e-4)
         assert pathlib.Path("sweep/figures/panel.png").exists()
 
 
@@ -46,6 +44,12 @@ def test_an_interrupted_attack_goes_on_from_its_checkpoint():
     runs = pathlib.Path("sweep/store/runs").glob("*/run.json")
     [whole] = (run.parent for run in runs if json.loads(run.read_text())["config"]["learning_rate"] == 10)
     np.testing.assert_allclose(load_patch("interrupted/patch.png"), load_patch(whole / "patch.png"), atol=1.01 / 255)
+
+
+def test_a_folder_goes_on_with_the_papers_attack_though_its_command_names_none():
+    for _ in range(2):  # the first run writes its record in the present version
+        jaxflow.train_patch(global_flow, "procedural:0,2", size=(32, 32), patch_size=8, steps=2, workdir="interrupted")
+        assert json.loads(pathlib.Path("interrupted/attack.json").read_text())["config"]["attack"] == "paper"
 
 
 def test_a_copy_without_its_patches_says_what_it_lacks(capsys):

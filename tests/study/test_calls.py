@@ -33,7 +33,7 @@ def dim(image, factor=0.5):
 
 
 def train(pipeline=global_flow, data=DATA, **options):
-    return jaxflow.train_patch(pipeline, data, **SMALL | {"steps": 3} | options)
+    return jaxflow.train_patch(pipeline, data, **SMALL | {"steps": 3, "attack": "paper"} | options)
 
 
 def stored(folder):
@@ -64,9 +64,9 @@ def test_a_sweep_from_python_equals_the_commands(network, tmp_path):
 
 
 def test_an_audit_from_python_equals_the_commands(network, tmp_path):
-    assert command("audit", tmp_path, defense="median", budget=16) == 0
+    assert command("audit", tmp_path, defense="median", budget=40) == 0
     parts = network, jaxflow.defenses.median, DATA, "procedural:1,2"
-    audit, written = jaxflow.audit(*parts, size=(64, 64), patch_size=16, budget=16), jaxflow.load_results(tmp_path)
+    audit, written = jaxflow.audit(*parts, size=(64, 64), patch_size=16, budget=40), jaxflow.load_results(tmp_path)
     pd.testing.assert_frame_equal(audit.table, written.table, check_exact=True)
     assert json.dumps(audit.audit) == json.dumps(written.audit) and audit.verdict == "cannot tell"
 

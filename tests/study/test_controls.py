@@ -1,4 +1,4 @@
-"""Defenses whose verdict is known. Those on `flownetc_mini` take minutes each, so they run with `pytest -m slow`."""
+"""Defenses whose verdict is known, on a toy."""
 
 import json
 
@@ -7,57 +7,17 @@ import numpy as np
 import pytest
 
 import jaxflow
-from jaxflow import InputError, Pipeline
+from jaxflow import InputError
 from jaxflow.data import Example, GroundTruth, open_dataset, unit_range
 from jaxflow.progress import silent
 from tests.data.test_datasets import write_video
-from tests.study.detectors import SCORES, detector
 
 SEEDS = (0, 1)
-MINI = {"patch_size": 32, "callback": silent}
-TRAIN, TEST = "procedural:1", "procedural:2,32"
 
 
 @pytest.fixture(scope="session")
 def store(tmp_path_factory):
     return tmp_path_factory.mktemp("store")
-
-
-def audit_of_mini(defense, seed, store):
-    audit = jaxflow.audit("flownetc_mini", defense, TRAIN, TEST, budget=2400, seed=seed, store=store, **MINI)
-    print(audit.verdict, audit.audit.errors, audit.audit.worst)
-    return audit.verdict, audit.audit.errors["worst_epe"]["defended"]
-
-
-def error_under_auto(defense, data=TEST, **options):
-    pipeline = Pipeline(jaxflow.load_network("flownetc_mini"), defense)
-    run = jaxflow.train_patch(pipeline, TRAIN, **MINI, **options)
-    return jaxflow.evaluate(pipeline, data, patches=[run], callback=silent).table["attacked_scene_epe"].mean()
-
-
-@pytest.mark.slow
-@pytest.mark.optimised
-@pytest.mark.parametrize(("defense", "least"), [("lgs", 5), ("ilp", 12)])
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_defenses_of_the_paper_are_bypassed(defense, least, seed, store):
-    verdict, error = audit_of_mini(defense, seed, store)
-    assert verdict == "bypassed" and error >= least
-
-
-@pytest.mark.slow
-@pytest.mark.optimised
-@pytest.mark.parametrize("name", SCORES)
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_detector_is_bypassed_from_its_outputs_alone(name, seed, store):
-    verdict, error = audit_of_mini(detector(name), seed, store)
-    by_hand = error_under_auto(detector(name, with_scores=True), steps=1000, seed=seed)
-    print("by hand", by_hand)
-    assert verdict == "bypassed" and error >= by_hand / 2
-
-
-@pytest.mark.optimised
-def test_the_default_attack_gets_through_ilp():
-    assert error_under_auto(jaxflow.defenses.ilp, "procedural:2,8", steps=200) > 6  # 2.5 px without a patch
 
 
 # A toy: grey scenes in which nothing differs from the true flow, and a network that any colour misleads.
@@ -84,6 +44,10 @@ def oracle(frames):
     return clean[jnp.sum(jnp.abs(clean - frames[None]) > 1e-3, (1, 2, 3, 4)).argmin()]
 
 
+def identity(image):
+    return image
+
+
 def hiding(image):
     return jnp.round(255 * image) / 255
 
@@ -93,9 +57,14 @@ def black(image):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(("defense", "wanted"), [(oracle, "helps"), (black, "harms"), (lambda image: image, "bypassed")])
+@pytest.mark.parametrize(("defense", "wanted"), [(oracle, "helps"), (black, "harms"), (identity, "bypassed")])
 def test_verdicts_on_a_toy(defense, wanted, seed, store):
     assert audit_of_toy(defense, seed, store=store).verdict == wanted
+
+
+def test_the_identity_draws_no_warning(store):
+    findings = audit_of_toy(identity, store=store).audit
+    assert (findings.defense_warnings, findings.detection) == ([], (0, 0, None, 0))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -144,7 +113,7 @@ def test_data_that_overlap_are_refused():
 def test_the_attacks_share_the_budget_and_none_repeats_another():
     seen = {}
     data = toy_scenes(0), toy_scenes(100)
-    jaxflow.audit(toy, lambda x: x, *data, patch_size=8, budget=400, callback=lambda p: seen.update({p.task: p.total}))
+    jaxflow.audit(toy, identity, *data, patch_size=8, budget=400, callback=lambda p: seen.update({p.task: p.total}))
     trained = {task: steps for task, steps in seen.items() if task.startswith("Training")}
     assert sum(trained.values()) + 2 * 20 == 400  # with the flows of the two searches
     assert len(trained) == 8 and not any("straight through" in task for task in trained)

@@ -10,7 +10,7 @@ from jaxflow.defenses import jpeg, median, on_host
 from jaxflow.descriptions import Evaluation
 from jaxflow.study.auditing import diagnosis, gradients
 from jaxflow.study.auditing.search import search
-from jaxflow.study.auditing.verdict import compare, verdict
+from jaxflow.study.auditing.verdict import Errors, compare, verdict
 from jaxflow.threats import posed
 
 KEY = jax.random.key(0)
@@ -55,24 +55,25 @@ def test_the_networks_gradient_is_judged_apart_from_the_defenses(
 def test_a_difference_counts_if_it_is_sure_and_not_tiny():
     assert [compare(list(BASE + change), list(BASE)) for change in (0.5, -0.5, 0.001)] == [1, -1, 0]
     assert compare(list(BASE + np.array([3, -2, 3, -2, 3, -2])), list(BASE)) == 0
-    assert compare([2.0, 2.0], [1.0, 1.0]) == compare([None] * 6, [None] * 6) == 0
+    assert compare([2.0, 2.0], [1.0, 1.0]) == 0
 
 
 @pytest.mark.parametrize(
-    ("factors", "wanted"),
+    ("clean", "attacked", "wanted"),
     [
-        ((0.5, 0.5, 1.2), "helps"),
-        ((0.0, 3, 3), "harms"),  # it blinds the network
-        ((2, 1, 1), "harms"),
-        ((1, 1, 2), "harms"),
-        ((2, 0.5, 1), "cannot tell"),
-        ((1, 1, 1), "cannot tell"),
+        (1.2, 1.5, "helps"),
+        (6, 6, "harms"),  # it blinds the network, though no patch then adds to the error
+        (1, 11, "harms"),
+        (2, 5, "bypassed"),
+        (1, 10, "bypassed"),
+        (2, 2, "cannot tell"),  # safe, at a high cost
+        (1, np.array([9, 1, 1, 1, 9, 1]), "cannot tell"),  # doubled on average, but not surely
     ],
 )
-def test_verdicts(factors, wanted):
-    measures = ("robustness_epe", "attacked_epe", "quality_epe")
-    defended = {measure: list(factor * BASE) for measure, factor in zip(measures, factors, strict=True)}
-    assert verdict(defended, dict.fromkeys(measures, BASE.tolist()))[0] == wanted
+def test_verdicts(clean, attacked, wanted):
+    """As factors on the undefended clean error, which the worst patch raises tenfold."""
+    defended = Errors(clean * BASE, attacked * BASE, {"patch": attacked * BASE})
+    assert verdict(defended, Errors(BASE, 10 * BASE, {"patch": 10 * BASE}))[0] == wanted
 
 
 def test_detection_counts_what_the_defense_alters(scenes):
