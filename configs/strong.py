@@ -1,4 +1,4 @@
-"""The stronger attack on RAFT, RAFT-small and GMA, under the paper's threat model.
+"""The feature loss on RAFT, RAFT-small and GMA, under the paper's threat model.
 
     jaxflow attack --config=configs/strong.py --workdir=work/strong --config.train_data=kitti_raw:DIR
 

@@ -86,7 +86,7 @@ class OutputEvasion:
         margin = jnp.clip(state.level + 0.05 * (_TOLERATED_SHARE - seen.level), 0.5, 1.2)
         return Evidence(_MEMORY * state.counts + seen.counts, margin)
 
-    def _windows(self, frames: Frames, visible: Mask, altered: Mask) -> tuple[Array, Field, Mask]:
+    def _windows(self, frames: Frames, visible: Mask, altered: Mask) -> tuple[Array, Array, Array]:
         """The reference frame, the patch's cover and the altered pixels, around the patch."""
         covered, sides = jnp.where(visible, 0.0, 1.0), np.minimum(self.side, size_of(frames))
         middle = jnp.sum(jnp.indices(covered.shape) * covered[None], (1, 2)) / jnp.maximum(covered.sum(), 1)

@@ -57,6 +57,16 @@ class Scores(NamedTuple):
         values = [value for value in values if value is not None]
         return float(np.mean(values)) if values else None
 
+    def checked(self) -> "Scores":
+        """Refuse a flow that is not finite, since no mean or verdict over it would be right."""
+        for score in self.scores:
+            if not all(math.isfinite(value) for value in score[3:] if value is not None):
+                raise InputError(
+                    f"The flow of the pair {score.example} is NaN or infinite with the defense {score.defense}.\n"
+                    "Mend the defense or the network for such frames."
+                )
+        return self
+
 
 def full_precision() -> AbstractContextManager:
     """True float32: by default an accelerator rounds the inputs of every product."""
@@ -82,7 +92,7 @@ def evaluate(
     result = Scores([], {})
     with reporting(None if progress else silent, "Scoring", len(dataset), "pair") as advance:
         for part in score_examples(pipelines, named, dataset, seed, batch_size):
-            result.scores.extend(part.scores)
+            result.scores.extend(part.checked().scores)
             result.views.update(part.views)
             advance()
     return result
@@ -154,7 +164,7 @@ def _score_example(
     batch_size: int,
     with_views: bool,
 ) -> Scores:
-    frames, pending, views, finite = unit_range(example.frames), [], {}, {}
+    frames, pending, views = unit_range(example.frames), [], {}
     truth = example.truth if example.truth is not None and example.truth.valid.any() else None
     on_device, needs_flow = jax.device_put(truth), any(p.threat.needs_flow for p in perturbations.values())
     for defense, pipeline in pipelines.items():
@@ -164,7 +174,7 @@ def _score_example(
         attacked |= {name: one.apply(frames, key, flows.get(NO_PATCH)) for name, one in perturbations.items()}
         rest = {name: inputs for name, (inputs, _) in attacked.items() if name not in flows}
         flows.update(zip(rest, _flows(pipeline, [*rest.values()], key, frames, batch_size), strict=True))
-        clean, finite[defense] = flows[NO_PATCH], [jnp.isfinite(flow).all() for flow in flows.values()]
+        clean = flows[NO_PATCH]
         errors = clean_errors(clean, on_device) if truth else (None, None)
         for name, (threat, _) in perturbations.items():
             flow, visible = flows[name], attacked[name][1]
@@ -176,11 +186,6 @@ def _score_example(
         for name, (inputs, visible) in attacked.items() if with_views else ():
             views[defense, name] = make_view(pipeline.defended(inputs, key, frames)[-2], flows[name], visible, truth)
     # Fetched only now, so that the device has the whole example queued.
-    for defense in (defense for defense in finite if not all(finite[defense])):
-        raise InputError(
-            f"The flow of the pair {example.name} is NaN or infinite with the defense {defense}.\n"
-            "Mend the defense or the network for such frames, since no figure over this data would be right."
-        )
     return Scores([Score(example.name, *row[:2], *jax.tree.map(float, row[2])) for row in pending], views)
 
 

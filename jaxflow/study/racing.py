@@ -74,7 +74,7 @@ def errors_under(experiment: Experiment, chooser: Evaluation, patches: Sequence[
     """The mean error where the scene is visible under each patch, and last under no patch."""
     scoring = Scoring(chooser, patches, stand_in=experiment.inputs.lacks_truth(chooser))
     experiment.score([scoring], "Choosing")
-    scores, defense = finished(experiment.scores(scoring)), str(chooser.defense.defense)
+    scores, defense = finished(experiment.scores(scoring)).checked(), str(chooser.defense.defense)
     attacked = [scores.mean("attacked_scene_epe", defense, str(place)) for place in range(len(patches))]
     return [error or 0.0 for error in (*attacked, scores.mean("quality_epe", defense, "0"))]
 

@@ -59,7 +59,7 @@ class Results(ResultData):
     def add(self, evaluation: Evaluation, patches: Sequence[NamedPatch], scored: Scores, **setup: str) -> None:
         """Enter the scores of one evaluation. Each entry says which size and pose its patch really had."""
         views = {patch: len(self.views) + index for index, (_, patch) in enumerate(scored.views)}
-        self.views.extend(scored.views.values())
+        self.views.extend(scored.checked().views.values())
         for place, named in {str(place): named for place, named in enumerate(patches)}.items() or [(NO_PATCH, None)]:
             fields, scores = fields_of(evaluation) | setup, [score for score in scored.scores if score.patch == place]
             if named:

@@ -43,7 +43,7 @@ def test_the_defenses_of_the_paper_are_bypassed(defense, least, seed, store):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_detector_is_bypassed_from_its_outputs_alone(name, seed, store):
     verdict, error = audit_of_mini(detector(name), seed, store)
-    by_hand = error_under_auto(detector(name, with_scores=True), steps=1000, seed=seed)
+    by_hand = error_under_auto(detector(name, with_scores=True), attack="scores", steps=1000, seed=seed)
     print("by hand", by_hand)
     assert verdict == "bypassed" and error >= by_hand / 2
 
