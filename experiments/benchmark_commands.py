@@ -56,7 +56,7 @@ def run(*arguments: str, until: str | None = None) -> None:
 
 def time_commands(folder: Path, files: list[str]) -> None:
     fields = {"network": NETWORK.value, "weights": WEIGHTS.value, "patch_size": PATCH_SIZE.value, "clip_pairs": 0}
-    fields |= {"train_data": DATA.value, "eval_data": DATA.value}
+    fields |= {"train_data": DATA.value, "eval_data": DATA.value, "attack": "paper"}
     (folder / "preset.py").write_text(f"def get_config():\n    return {fields!r}\n", "utf-8")
     scored = ["--config.defense=none,lgs,ilp", f"--config.patch={','.join(files)}"]
     os.environ["TQDM_MININTERVAL"] = "0"  # the bar tells when the first step ends
