@@ -63,7 +63,7 @@ def on_host(
 
 def scores_of(defense: Any) -> Any:
     """The defense's attribute `scores`, bound to those of the defense's parameters that it names; or None."""
-    scores = getattr(defense, "scores", None)
+    scores = defense.scores if callable(getattr(defense, "scores", None)) else None
     if not scores and (inner := getattr(defense, "func", None) or getattr(defense, "__wrapped__", None)):
         scores = scores_of(inner)
     keywords = dict(getattr(defense, "keywords", ()))

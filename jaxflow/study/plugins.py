@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from jaxflow.arrays import Frames
 from jaxflow.defenses import on_host
-from jaxflow.defenses.wrapping import parameters_of, takes_frames
+from jaxflow.defenses.wrapping import parameters_of, scores_of, takes_frames
 from jaxflow.errors import InputError
 from jaxflow.evaluation.scoring import full_precision
 from jaxflow.study.values import is_plain
@@ -75,6 +75,11 @@ def try_defense(label: str, function: Callable, frames: Frames) -> Tried:
     low, high = float(defended.min()), float(defended.max())
     if low < -_RANGE_SLACK or high > 1 + _RANGE_SLACK:
         raise InputError(f"{label} returns values from {low:.3g} to {high:.3g}. It must take and return [0, 1].")
+    if scores := scores_of(function):
+        with blaming(f"Tracing the scores of {label}"):
+            shape = jax.eval_shape(scores, given).shape
+        if len(shape) != given.ndim - 1:
+            raise InputError(f"The scores of {label} have shape {list(shape)}. Give a map [rows, columns] a frame.")
     return Tried(function, arrays, f"{defended.mean():.3g} {jnp.abs(defended - given).mean():.3g}")
 
 

@@ -25,6 +25,8 @@ def shrinking(image): return image[::2]
 def crashing(image): raise KeyError("weights")
 def not_finite(image): return image * jnp.nan
 def looping(image): return jax.lax.while_loop(lambda x: x.max() > 2, lambda x: x / 2, image)
+def one_score(image): return image
+one_score.scores = lambda image: image.mean()
 def no_factory(): return 3
 def branching(image): return jnp.sqrt(image) if image.mean() < 0.9 else image
 def tiled(image): return (image.reshape(2, 40, 2, 40, 3) ** 2).reshape(image.shape)
@@ -92,6 +94,7 @@ def test_code_that_takes_one_size_only_runs_at_it_with_its_own_gradient(own, tmp
         ("defense", "looping", "The gradient of .* failed"),
         ("defense", "branching", r"must work under jax.jit\. .*TracerBoolConversionError"),
         ("network", "one_size", "at size 64x64 failed"),
+        ("defense", "one_score", r"The scores of .* have shape \[\]"),
         ("defense", "no_factory", "must return a function"),
         ("defense", "identiti", "Did you mean 'identity'"),
         ("network", "channels_first", r"must return floats \[64, 64, 2\]"),
