@@ -9,7 +9,6 @@ Weights are random, which changes no timing. ILP's time follows the share of the
 --data=kitti_raw:DIR for figures that hold on KITTI.
 """
 
-import functools
 import itertools
 import math
 import multiprocessing
@@ -18,10 +17,10 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from absl import app, flags
 
 from jaxflow import Pipeline, defenses, load_network
@@ -29,10 +28,12 @@ from jaxflow.attack import Attack, Setting, random_patch
 from jaxflow.attack.objective import patch_objective
 from jaxflow.data import open_dataset
 from jaxflow.evaluation import evaluate
-from jaxflow.networks import build_network
 from jaxflow.runs.process import tune_process
 from jaxflow.runs.training import Trainer
-from jaxflow.weights.fill import parameters
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from experiments.timing import TORCHVISION_NAMES, WARM_UP, patch_step_ms, random_weights, torchvision_ms
 
 NETWORKS = flags.DEFINE_list("networks", "raft_small", "Networks to time.")
 DEFENSE_NAMES = flags.DEFINE_list("defenses", "none,lgs,ilp", "Defenses to time.")
@@ -47,17 +48,6 @@ PAIRS = flags.DEFINE_integer("pairs", 3, "Timed pairs in scoring; 0 skips it.", 
 flags.register_validator(PEERS, lambda peers: set(peers) <= {"eager", "compiled"}, "Choose from eager, compiled.")
 
 HEADER = ("code", "network", "defense", "population", "ms/patch-step", "ms/scored patch", "compile (s)", "peak (GB)")
-TORCHVISION_NAMES = {"raft": "raft_large", "raft_small": "raft_small"}
-
-
-def random_weights(name: str) -> dict[str, np.ndarray]:
-    network, generator = build_network(name), np.random.default_rng(0)
-    weights = {}
-    for key, parameter in parameters(network, network.key_layouts[0]):
-        values = generator.random(parameter.stored_shape, np.float32)
-        fan_in = math.prod(parameter.shape[:-1])
-        weights[key] = values if key.endswith("running_var") else (2 * values - 1) / math.sqrt(fan_in)
-    return weights
 
 
 def seconds(work: Callable[..., object], *arguments: Any) -> float:
@@ -83,59 +73,28 @@ def time_jaxflow(name: str, defense_name: str) -> list[list[str]]:
     trained, scored = Pipeline(networks[PRECISION.value], defense), Pipeline(networks["float32"], defense)
     height, width = map(int, SIZE.value)
     dataset = open_dataset(DATA.value, size=(height, width), frame_count=trained.frame_count)
-    objective, rows, warm = patch_objective([trained], Attack(PATCH_SIZE.value)), [], set()
+    objective, rows = patch_objective([trained], Attack(PATCH_SIZE.value)), []
     for population in map(int, POPULATIONS.value):
-        trainer_for = functools.partial(Trainer, objective, dataset, [Setting()] * population, seed_count=1)
-        start, steps = time.perf_counter(), math.ceil(PATCH_STEPS.value / population)
-        first = trainer_for(steps=1)
-        compiling = time.perf_counter() - start
-        if first.layout not in warm:  # a program's first step also takes memory from the system
-            list(first.train([0]))
-            warm.add(first.layout)
-        training = seconds(list, trainer_for(steps=steps).train([0])) / (steps * population)
+        start, steps = time.perf_counter(), WARM_UP + math.ceil(PATCH_STEPS.value / population)
+        trainer = Trainer(objective, dataset, [Setting()] * population, steps, seed_count=1)
+        compiling, training = time.perf_counter() - start, patch_step_ms(trainer)
         scoring = "-"
         if PAIRS.value:
             patches = {str(seed): random_patch(PATCH_SIZE.value, seed) for seed in range(population)}
             pairs = dataset[: PAIRS.value]
             evaluate({"": scored}, patches, dataset[:1])
             scoring = f"{1000 * seconds(evaluate, {'': scored}, patches, pairs) / (len(pairs) * population):.1f}"
-        figures = f"{1000 * training:.1f}", scoring, f"{compiling:.0f}", f"{peak_bytes() / 1e9:.1f}"
+        figures = f"{training:.1f}", scoring, f"{compiling:.0f}", f"{peak_bytes() / 1e9:.1f}"
         rows.append(["jaxflow", name, defense_name, str(population), *figures])
     return rows
 
 
 def time_torchvision(name: str, peer: str) -> list[list[str]]:
-    """PyTorch at its best: one batch, a shared clean flow, channels last; no loading, pose or defense."""
-    import torch
-    from torchvision.models import optical_flow
-
-    torch.backends.cudnn.benchmark = True
-    device, side = "cuda" if torch.cuda.is_available() else "cpu", PATCH_SIZE.value
-    module = getattr(optical_flow, TORCHVISION_NAMES[name])().eval().requires_grad_(False)
-    module.to(device, memory_format=torch.channels_last)
-    frames = torch.rand(2, 1, 3, *map(int, SIZE.value), device=device)
-
-    def flow_of(frames: Any) -> Any:
-        with torch.autocast(device, torch.bfloat16, enabled=PRECISION.value == "bfloat16"):
-            return module(*(2 * frame.contiguous(memory_format=torch.channels_last) - 1 for frame in frames))[-1]
-
-    estimate = torch.compile(flow_of, dynamic=False) if peer == "compiled" else flow_of
-
-    def train(population: int, steps: int) -> float:
-        patches = torch.zeros(population, 3, side, side, device=device, requires_grad=True)
-        for _ in range(steps):
-            attacked = frames.repeat(1, population, 1, 1, 1)
-            attacked[..., :side, :side] = (patches.tanh() + 1) / 2
-            loss = torch.cosine_similarity(estimate(attacked), estimate(frames)).mean()
-            patches.data -= 0.1 * torch.autograd.grad(loss, patches)[0].sign()
-        return float(patches.detach().sum())  # which waits for the device
-
-    rows = []
+    (height, width), how, rows = map(int, SIZE.value), (PRECISION.value == "bfloat16", peer == "compiled"), []
     for population in map(int, POPULATIONS.value):
-        first, steps = seconds(train, population, 1), math.ceil(PATCH_STEPS.value / population)
-        step = seconds(train, population, steps) / steps
-        figures = f"{1000 * step / population:.1f}", "-", f"{max(first - step, 0):.0f}", "-"
-        rows.append([f"torchvision, {peer}", name, "none", str(population), *figures])
+        steps = math.ceil(PATCH_STEPS.value / population)
+        ms = torchvision_ms(name, (height, width), PATCH_SIZE.value, population, steps, *how)
+        rows.append([f"torchvision, {peer}", name, "none", str(population), f"{ms:.1f}", "-", "-", "-"])
     return rows
 
 

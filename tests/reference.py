@@ -9,6 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 
 PARITY = pathlib.Path(__file__).with_name("parity")
+GRADIENT_LIMIT = 2e-2
+# name: (the convention of its parity file, the limit for the flow)
+CASES = {
+    "back2future": ("trained", 3e-4),
+    "dicl": ("trained", 1e-4),
+    "flowformer": ("trained", 1e-4),
+    "flownet2": ("trained", 3e-4),
+    "flownetc": ("wacv", 3e-4),
+    "flownetc_robust": ("wacv", 3e-4),
+    "gma": ("trained", 1e-4),
+    "pwcnet": ("wacv", 3e-4),
+    "raft": ("trained", 1e-4),
+    "raft_small": ("trained", 1e-4),
+    "raft_small_torchvision": ("trained", 1e-4),
+    "raft_torchvision": ("trained", 1e-4),
+    "spynet": ("wacv", 3e-4),
+}
 
 
 def synthetic_checkpoint(name):

@@ -40,6 +40,8 @@ class Objective:
     sampling: Sampling = dataclasses.field(default=Sampling(), metadata={"static": True})
     from_zero: bool = dataclasses.field(default=False, metadata={"static": True})  # and not from the threat's `init`
     evasion: ScoreEvasion | OutputEvasion | None = None
+    # Of float32 products. Left to JAX, a TPU would round their inputs to bfloat16.
+    precision: str = dataclasses.field(default="tensorfloat32", metadata={"static": True})
 
     def check(self, size: Size) -> None:
         """Refuse what cannot be trained on frames of this size. Not for use under `jit`."""

@@ -15,6 +15,7 @@ import cv2
 import jax
 
 from jaxflow.errors import InputError
+from jaxflow.ops.memory import is_exhausted
 
 
 @contextlib.contextmanager
@@ -29,7 +30,7 @@ def running() -> Iterator[None]:
     try:
         yield
     except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+        if not is_exhausted(error):
             raise
         remedy = "Lower --config.size, or --population in training, or --eval_batch in scoring."
         raise InputError(f"{str(error).splitlines()[0]}\n{remedy}") from error

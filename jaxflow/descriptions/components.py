@@ -14,6 +14,7 @@ _OPTIMIZERS, SCHEDULES = ("ifgsm", "sgd", "adam", "pgd", "mifgsm"), ("constant",
 RECIPES = ("direct", "straight_through", "scores", "outputs")
 _COUNT, _POSITIVE, _SHARE = (1, 10**8), (1e-30, 1e30), (0, 0.999)
 _RECIPE = "auto is the strongest known for the pipeline. Naming an optimizer or a loss implies paper."
+_PRECISION = "Of the products in training. On a CPU, tensorfloat32 is float32."
 _DATA = "KIND:PATH, such as {}:DIR, video:FILE, frames:DIR or procedural:SEED."
 
 
@@ -163,7 +164,7 @@ class Training:
     straight_through: bool = option(False, "Take the identity for the defense's gradient.", when=_defended)
     also_against: tuple = option((), "Further networks that the patch attacks at once, as NAME or NAME:WEIGHTS.")
     full_gradient: bool = option(False, "Differentiate through the network's own stop-gradients.", when=_built_in)
-    precision: str = option("float32", "The network's dtype in training: float32 or bfloat16.", when=_built_in)
+    precision: str = option("tensorfloat32", _PRECISION, choices=("float32", "tensorfloat32", "bfloat16"))
     split: str = "all"  # or "training": without the pairs that a race holds out
 
 

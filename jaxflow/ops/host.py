@@ -11,9 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxflow.errors import InputError
+
 if jax.config.values["jax_num_cpu_devices"] > 1 or "platform_device_count" in os.environ.get("XLA_FLAGS", ""):
     # With no more threads than CPU devices, a host callback waits for ever for the copy of its input.
     os.environ.setdefault("PJRT_NPROC", str(max(16, 2 * (os.cpu_count() or 1))))
+if (platforms := jax.config.values["jax_platforms"]) and "cpu" not in platforms.split(","):
+    # JAX hands a callback its arrays on a CPU device. The first platform stays the default.
+    jax.config.update("jax_platforms", f"{platforms},cpu")
 
 
 def call_on_host(function: Callable[..., Any], result: Any, *arrays: Array, threads: int = 0) -> Array:
@@ -38,4 +43,8 @@ def call_on_host(function: Callable[..., Any], result: Any, *arrays: Array, thre
 
     if not any(isinstance(array, jax.core.Tracer) for array in arrays):
         return jnp.asarray(on_batch(*arrays))  # JAX leaves undefined what an exception in a callback does
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError as error:  # JAX had started before this module was imported.
+        raise InputError("NumPy code needs JAX's CPU platform. Add it, as in JAX_PLATFORMS=cuda,cpu.") from error
     return jax.pure_callback(on_batch, jax.ShapeDtypeStruct(shape, dtype), *arrays, vmap_method="broadcast_all")

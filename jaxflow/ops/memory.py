@@ -27,6 +27,10 @@ def bytes_to_spare(busy_devices: int) -> int:
     return int(_USABLE * psutil.virtual_memory().total / busy_devices)
 
 
+def is_exhausted(error: jax.errors.JaxRuntimeError) -> bool:
+    return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+
+
 def in_turn(result: Any) -> Any:
     """On a CPU, wait for a program's result. Queued programs would overlap there, each with its own memory."""
     if jax.default_backend() == "cpu":

@@ -107,7 +107,13 @@ class Trainer:
         while True:
             self.layout = Layout.plan(seed_count, len(settings), population)
             self.leaves = self.layout.put(leaves, EVERYWHERE)
-            needed, limit = self._compile(structure), memory.bytes_to_spare(self.layout.mesh.size)
+            try:
+                needed, limit = self._compile(structure), memory.bytes_to_spare(self.layout.mesh.size)
+            except jax.errors.JaxRuntimeError as error:  # A TPU's compiler refuses a program that does not fit.
+                if not memory.is_exhausted(error) or self.layout.population == 1:
+                    raise
+                population = self.layout.population // 2
+                continue
             if needed <= limit:
                 return
             if self.layout.population == 1:
@@ -153,9 +159,10 @@ class Trainer:
         batch, shape = self.batch_of([0]), (self.layout.seeds, self.objective.sampling.batch, *self.shape)
         mesh, shared = self.layout.mesh, (self.leaves, self._counter(0), batch.seeds)
         pixels = self.layout.put(np.zeros(shape, np.uint8), BY_SEED)
-        self._prepare = prepare_all.lower(mesh, structure, *shared, pixels).compile()
-        arguments = *shared, self._prepare.out_info, batch.chunks[0]
-        self._update = update_all.lower(mesh, structure, self.optimizers, *arguments).compile()
+        with jax.default_matmul_precision(self.objective.precision):
+            self._prepare = prepare_all.lower(mesh, structure, *shared, pixels).compile()
+            arguments = *shared, self._prepare.out_info, batch.chunks[0]
+            self._update = update_all.lower(mesh, structure, self.optimizers, *arguments).compile()
         return memory.bytes_needed(self._update)
 
     def _run(self, batch: RunBatch, seeds: Sequence[int], folders: list[Path], seconds: float, advance: Any) -> None:

@@ -17,6 +17,7 @@ from jaxflow.runs.records import read_record, write_record
 
 _PACKAGES = ("jaxflow-patch", "jax", "jaxlib", "flax", "optax", "numpy", "opencv-python-headless", "pillow")
 _SCORING_COMMANDS = ("audit", "demo", "evaluate", "sweep")  # their files have the same names
+_FORMAT1_DEFAULTS = (("coarse_pose", False), ("precision", "float32"))  # those that have changed since
 
 
 @contextlib.contextmanager
@@ -62,8 +63,8 @@ def _has_finished(path: Path, record: Mapping[str, Any]) -> bool:
     stored = read_record(path) if path.exists() else {}
     if not stored.get("finished"):
         return False
-    if stored["format_version"] == 1:  # Its hashes were taken otherwise, and it knew no pose of a patch's own.
-        config = {name: value for name, value in stored["config"].items() if (name, value) != ("coarse_pose", False)}
+    if stored["format_version"] == 1:  # Its hashes were taken otherwise.
+        config = {name: value for name, value in stored["config"].items() if (name, value) not in _FORMAT1_DEFAULTS}
         stored = {"config": config, "sha256": {}}
     before, now = (_compared(one) for one in (stored, record))
     for name in now:

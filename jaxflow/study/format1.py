@@ -46,6 +46,8 @@ def _run_fields(call: Call, run: Run) -> dict[str, Any]:
     attack = with_arrays(described.attack)
     arrays = [array for array in (attack.start, attack.target) if not isinstance(array, str)]
     fields |= {"also_against": None, "start and target": values_hash(arrays), "attack": None}
+    if described.precision == "tensorfloat32":  # which version 1 called float32, and only for its own networks
+        fields["precision"] = "float32" if described.network.network.built_in else None
     fields |= {name: None for name, unset in _UNSET.items() if fields.get(name) == unset}
     plugins, dataset = {}, inputs.dataset(described)
     for kind, part in (("network", described.network.network), ("defense", described.defense.defense)):

@@ -116,12 +116,17 @@ class Inputs:
 
     def objective(self, training: Training) -> Objective:
         first, *others = networks_of(training)
-        networks = [self.network(first, precision=training.precision, full_gradient=training.full_gradient)]
-        networks += [self.network(other, precision=training.precision) for other in others]
+        dtype = "bfloat16" if training.precision == "bfloat16" else "float32"
+        if dtype == "bfloat16" and not first.network.built_in:
+            raise InputError("precision=bfloat16 is for the built-in networks. Your own network chooses its dtype.")
+        networks = [self.network(first, precision=dtype, full_gradient=training.full_gradient)]
+        networks += [self.network(other, precision=dtype) for other in others]
         pipelines = [self.pipeline(training, one, straight_through=training.straight_through) for one in networks]
         if training.recipe == "paper":
-            return patch_objective(pipelines, with_arrays(training.attack))
-        return recipe_objective(pipelines, with_arrays(training.attack), self.recipes(training)[0])
+            objective = patch_objective(pipelines, with_arrays(training.attack))
+        else:
+            objective = recipe_objective(pipelines, with_arrays(training.attack), self.recipes(training)[0])
+        return dataclasses.replace(objective, precision="float32") if training.precision == "float32" else objective
 
     def recipes(self, training: Training) -> list[str]:
         """The training's own; or those that `auto` tries first."""

@@ -1,26 +1,17 @@
 import pytest
 
 import jaxflow
-from tests.reference import expected, flow_and_gradient, relative_error, synthetic_checkpoint, unit_range
+from tests.reference import (
+    CASES,
+    GRADIENT_LIMIT,
+    expected,
+    flow_and_gradient,
+    relative_error,
+    synthetic_checkpoint,
+    unit_range,
+)
 
 pytestmark = pytest.mark.optimised
-
-# name: (the convention of its parity file, the limit for the flow)
-CASES = {
-    "back2future": ("trained", 3e-4),
-    "dicl": ("trained", 1e-4),
-    "flowformer": ("trained", 1e-4),
-    "flownet2": ("trained", 3e-4),
-    "flownetc": ("wacv", 3e-4),
-    "flownetc_robust": ("wacv", 3e-4),
-    "gma": ("trained", 1e-4),
-    "pwcnet": ("wacv", 3e-4),
-    "raft": ("trained", 1e-4),
-    "raft_small": ("trained", 1e-4),
-    "raft_small_torchvision": ("trained", 1e-4),
-    "raft_torchvision": ("trained", 1e-4),
-    "spynet": ("wacv", 3e-4),
-}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -30,7 +21,7 @@ def test_flow_and_gradient_match_pytorch(name):
     network = jaxflow.load_network(name, synthetic_checkpoint(name), convention=convention)
     flow, gradient = flow_and_gradient(network, unit_range(wanted["frames"]))
     assert relative_error(flow, wanted["flow"]) < limit
-    assert relative_error(gradient[:, ::4, ::4], wanted["grad"]) < 2e-2
+    assert relative_error(gradient[:, ::4, ::4], wanted["grad"]) < GRADIENT_LIMIT
 
 
 @pytest.mark.parametrize("name", ["back2future", "flownet2"])
