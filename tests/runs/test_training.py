@@ -89,6 +89,36 @@ def test_a_population_shrinks_to_fit_the_memory(scenes, monkeypatch):
         trainer(1000)
 
 
+def test_a_population_halves_while_the_compiler_refuses_it(scenes, monkeypatch):
+    compile_step, tried = Trainer._compile, []
+
+    def as_on_a_tpu(trainer, structure, most=2):
+        tried.append(trainer.layout.population)
+        if trainer.layout.population > most:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: XLA:TPU compile permanent error. Ran out of memory")
+        return compile_step(trainer, structure)
+
+    objective = patch_objective([Pipeline(global_flow)], ATTACK)
+    monkeypatch.setattr(Trainer, "_compile", as_on_a_tpu)
+    Trainer(objective, scenes, [Setting()] * 8, 1, 1, population=8)
+    assert tried == [8, 4, 2]
+    monkeypatch.setattr(Trainer, "_compile", functools.partialmethod(as_on_a_tpu, most=0))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="RESOURCE_EXHAUSTED"):
+        Trainer(objective, scenes, [Setting()] * 8, 1, 1, population=8)
+
+
+@pytest.mark.parametrize(("options", "wanted"), [({}, "tensorfloat32"), ({"precision": "float32"}, "float32")])
+def test_a_network_trains_in_the_precision_that_was_asked_for(scenes, options, wanted):
+    seen = set()
+
+    def network(frames):
+        seen.add(jax.config.jax_default_matmul_precision)
+        return global_flow(frames)
+
+    jaxflow.train_patch(network, scenes, patch_size=16, steps=1, attack="paper", **options)
+    assert seen - {"highest"} == {wanted}  # the comparison with a random patch is scored in the highest
+
+
 def test_an_accelerator_stacks_seeds_when_the_settings_leave_room(scenes, monkeypatch):
     train = functools.partial(train_patches, Pipeline(global_flow), scenes, ATTACK, settings=[Setting("sgd", 10)])
     apart = train(seeds=[0, 1, 2], steps=2)
