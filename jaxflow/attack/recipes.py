@@ -4,6 +4,7 @@ direct            follows the defense's own gradient, or has no defense to meet
 straight_through  takes the identity for the defense's gradient
 scores            keeps the scores that the defense offers below their limit
 outputs           learns from the defense's outputs what it detects, and avoids that
+faint             keeps a low contrast, so that a defense which hurts the clean frames goes on doing so
 """
 
 import copy
@@ -25,10 +26,13 @@ from jaxflow.descriptions import Attack, Setting
 from jaxflow.errors import InputError
 from jaxflow.threats import PatchThreat
 
+_FAINT_CONTRAST = 0.15
+
 
 def recipe_setting(recipe: str) -> Setting:
     """Sign steps whose size falls along a cosine. Below a detector's scores there is room for small steps only."""
-    return Setting("mifgsm", 0.03 if recipe == "scores" else 0.06, "clip", schedule="one_cycle", warm_up=1e-9)
+    rate = {"scores": 0.03, "faint": 0.06 * _FAINT_CONTRAST}.get(recipe, 0.06)
+    return Setting("mifgsm", rate, "clip", schedule="one_cycle", warm_up=1e-9)
 
 
 def recipe_objective(pipelines: Sequence[Pipeline], attack: Attack, recipe: str) -> Objective:
@@ -45,8 +49,10 @@ def recipe_objective(pipelines: Sequence[Pipeline], attack: Attack, recipe: str)
     size = size_of(threat.alpha)
     if objective.from_zero:
         threat = dataclasses.replace(threat, start=_grey(size, with_spot=recipe == "scores"))
+    if recipe == "faint":
+        threat = dataclasses.replace(threat, contrast=_FAINT_CONTRAST)
     evasions: dict[str, Any] = {"scores": ScoreEvasion(), "outputs": OutputEvasion(side=max(size) + 16)}
-    loss = DamageLoss(through_defense=recipe not in evasions)
+    loss = DamageLoss(through_defense=recipe in ("direct", "straight_through"))
     return Objective(pipelines, threat, loss, objective.sampling, evasion=evasions.get(recipe))
 
 

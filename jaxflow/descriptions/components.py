@@ -11,7 +11,7 @@ from jaxflow.errors import check_choice
 
 STARTS, TARGETS = ("zero", "random"), ("negated", "zero", "constant", "random")
 _OPTIMIZERS, SCHEDULES = ("ifgsm", "sgd", "adam", "pgd", "mifgsm"), ("constant", "exponential", "one_cycle")
-RECIPES = ("direct", "straight_through", "scores", "outputs")
+RECIPES = ("direct", "straight_through", "scores", "outputs", "faint")
 _COUNT, _POSITIVE, _SHARE = (1, 10**8), (1e-30, 1e30), (0, 0.999)
 _RECIPE = "auto is the strongest known for the pipeline. Naming an optimizer or a loss implies paper."
 _PRECISION = "Of the products in training. On a CPU, tensorfloat32 is float32."

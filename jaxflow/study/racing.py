@@ -32,7 +32,8 @@ def train(experiment: Experiment, runs: Sequence[Run], name: str) -> None:
 def _try_scores(experiment: Experiment, run: Run, name: str) -> tuple[Run, Run]:
     """Evade the scores for half of the steps, and go on if that pays. Returns the heat and the final run.
 
-    An evading patch switches the defense off. That helps a network which the defense hurts more than any patch does.
+    An evading patch switches the defense off. That helps a network which the defense hurts more than any patch does,
+    so such a network gets a faint patch, which leaves the defense on.
     """
     steps = run.training.steps
     heat, left = changed(run, recipe="scores", steps=max(steps // 2, 1), split="training"), steps - steps // 2
@@ -41,7 +42,7 @@ def _try_scores(experiment: Experiment, run: Run, name: str) -> tuple[Run, Run]:
     undefended = dataclasses.replace(chooser, defense=dataclasses.replace(chooser.defense, defense=Part("none")))
     if errors_under(experiment, undefended, patches)[0] > errors_under(experiment, chooser, patches)[-1]:
         return heat, continued(experiment, heat, left)
-    return heat, changed(run, recipe="direct", steps=left)
+    return heat, changed(run, recipe="faint", steps=left)
 
 
 def _race(experiment: Experiment, run: Run, name: str) -> tuple[Run, Run]:

@@ -27,6 +27,7 @@ class PatchThreat(Threat):
     corner: Array | None = None  # in place of the pose's own, so that trying many positions compiles once
     # The order of the penalised derivatives and their weight; and the weight of unprintable colours.
     penalties: tuple[int, float, float] = dataclasses.field(default=(0, 0.0, 0.0), metadata={"static": True})
+    contrast: float = dataclasses.field(default=1.0, metadata={"static": True})  # the colours' range, around grey
 
     @property
     def needs_flow(self) -> bool:
@@ -45,7 +46,7 @@ class PatchThreat(Threat):
         return (1 - overlays[..., 3:]) * frames + overlays[..., 3:] * overlays[..., :3], overlay[..., 3] == 0
 
     def project(self, parameters: Array) -> Array:
-        return jnp.clip(parameters, 0, 1)
+        return jnp.clip(parameters, (1 - self.contrast) / 2, (1 + self.contrast) / 2)
 
     def penalty(self, parameters: Array) -> Scalar:
         (order, weight, printability), patch = self.penalties, self.patch(parameters)

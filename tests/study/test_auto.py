@@ -63,8 +63,8 @@ def test_auto_leaves_a_defense_on_that_hurts_more_than_a_patch():
         return jnp.where(image.max() > 0.9, image, 0)
 
     ruinous.scores = lambda image: 0 * image[..., 0]
-    _, error, task = train(ruinous, 20, network=lambda frames: 0 * frames[0, ..., :2] + 20 * frames[1].mean())
-    assert "(direct)" in task and error > 10
+    run, error, task = train(ruinous, 20, network=lambda frames: 0 * frames[0, ..., :2] + 20 * frames[1].mean())
+    assert "(faint)" in task and error > 10 and np.ptp(run.patch[2:6, 2:6, :3]) < 0.16
 
 
 def test_the_scores_of_lgs_exceed_1_where_its_blocks_vote():
