@@ -1,7 +1,8 @@
 """Reading the files of `torch.save`, zip and legacy, without PyTorch.
 
 Both hold a pickle in which each tensor is a view of a numbered storage, and the storages' bytes beside it.
-The unpickler knows a fixed list of names and imports nothing, so a file cannot run code.
+The unpickler imports nothing. It has its own stand-ins for the names that build tensors and NumPy arrays, and answers
+any other name with an inert placeholder, so a file cannot run code.
 """
 
 import collections
@@ -10,6 +11,7 @@ import io
 import math
 import pickle
 import pickletools
+import re
 import zipfile
 from collections.abc import Mapping
 from typing import Any
@@ -21,6 +23,7 @@ MAX_TENSOR_VALUES = 2**28
 MAX_CHECKPOINT_BYTES = 2**32
 _MAX_PICKLE_STEPS, _MAX_TUPLE_VALUES = 2**21, 2**12
 _MAX_GROWTH = 100  # of a file, by compression or by tensors that share their storage
+_MAX_DEPTH = 6  # of the mappings around a tensor
 _ENTRY_BYTES = 100
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 
@@ -36,21 +39,55 @@ _STORAGE_DTYPES = {
     "ByteStorage": "uint8",
     "BoolStorage": "bool",
 }
-# Training checkpoints keep scores, arguments and scheduler state beside the weights.
-_IGNORED = {
-    "_codecs.encode",
-    "argparse.Namespace",
-    "collections.Counter",
-    "numpy.dtype",
-    "numpy.ndarray",
-    "torch.Size",
-    "torch.device",
-    *(f"{module}.set" for module in ("builtins", "__builtin__")),
-    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
-}
 
 
-@dataclasses.dataclass
+class _Placeholder(dict):
+    """Stands for any object that a checkpoint keeps beside its weights, such as a path, a scheduler or a method.
+
+    It takes whatever the pickle does to it, and keeps only its items, because a subclass of dict may hold weights.
+    """
+
+    __hash__, __eq__ = object.__hash__, object.__eq__  # type: ignore[assignment]
+
+    def _ignore(self, *_: Any, **__: Any) -> None:
+        pass
+
+    __init__ = __setstate__ = append = extend = add = _ignore
+
+    def __call__(self, *_: Any) -> "_Placeholder":
+        return _Placeholder()
+
+
+class _NumPyObject:
+    """The arguments and the state of an array or a dtype. NumPy itself never sees them unchecked."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+        self.state: Any = None
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _Array(_NumPyObject):
+    @classmethod
+    def from_buffer(cls, content: Any, dtype: Any, shape: Any, order: Any, *_: Any) -> "_Array | None":
+        """As pickle's protocol 5 builds an array."""
+        array = cls()
+        array.state = 1, shape, dtype, order == "F", content
+        return array if order in ("C", "F") else None
+
+    def values(self) -> np.ndarray | None:
+        """None for an array of text, records or objects."""
+        _, shape, dtype, fortran, content = self.state
+        if not re.fullmatch(r"b1|[iuf][1248]", code := dtype.arguments[0]):
+            return None
+        content = content.encode("latin1") if isinstance(content, str) else content
+        stored = np.frombuffer(content or b"", (">" if dtype.state[1] == ">" else "<") + code)
+        return stored.astype(code, copy=False).reshape(shape, order="F" if fortran else "C")
+
+
+@dataclasses.dataclass(eq=False)  # an optimizer keeps its state under tensors
 class _View:
     """A tensor whose storage may not have been read yet."""
 
@@ -66,22 +103,38 @@ class _Unpickler(pickle.Unpickler):
         self.dtypes = dtypes
 
     def find_class(self, module: str, name: str) -> Any:
-        # A pickle can set attributes on what it names, so each answer is built-in or made afresh.
-        match module, name:
+        # A pickle can set attributes on what it names, so each answer is built-in, made afresh, or ignores that.
+        match module.replace("numpy._core", "numpy.core"), name:
             case "collections", "OrderedDict":
                 return collections.OrderedDict
             case "torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2":
                 return lambda *arguments: _View(*arguments[:4])
-            case "torch._utils", "_rebuild_parameter":
+            case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
                 return lambda tensor, *_: tensor
+            case "torch._tensor", "_rebuild_from_type_v2":  # a tensor with attributes; `build` is one of these answers
+                return lambda build, _, arguments, state: build(*arguments)
+            case "torch._utils", _ if name.startswith("_rebuild"):  # a placeholder would hide a weight
+                raise ValueError(f"it holds a tensor that is not a plain array of numbers ({name})")
             case "torch" | "torch.cuda", _ if name in _STORAGE_DTYPES:
                 return name
-            case _ if f"{module}.{name}" in _IGNORED:
-                return type("Ignored", (), {"__init__": lambda *_: None, "__setstate__": lambda *_: None})
-        raise ValueError(f"it names {module}.{name}, which is neither a tensor nor plain data")
+            case "numpy", "dtype":
+                return lambda *arguments: _NumPyObject(*arguments)
+            case "numpy.core.multiarray", "_reconstruct":
+                return lambda *_: _Array()
+            case "numpy.core.numeric", "_frombuffer":
+                return lambda *arguments: _Array.from_buffer(*arguments)
+            case "builtins" | "__builtin__", "getattr":  # a method or an inner class
+                return lambda *_: _Placeholder
+            case "_codecs", "encode":  # bytes, which protocol 2 writes as text
+                return lambda text, *_: text
+        return _Placeholder
 
-    def persistent_load(self, reference: Any) -> str:
+    def persistent_load(self, reference: Any) -> Any:
+        if reference[0] == "module":  # the source code of a whole model's class
+            return _Placeholder
         _, kind, key, _, _, *view = reference
+        if kind not in _STORAGE_DTYPES:
+            raise ValueError("it holds a tensor of complex, quantised or other unusual numbers")
         if any(view):
             raise ValueError("it holds views of storages, as PyTorch wrote before 0.4")
         self.dtypes[key] = jnp.dtype(_STORAGE_DTYPES[kind])
@@ -89,22 +142,31 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read_torch(content: bytes) -> Any:
-    """The saved tensor, or mappings of them with None for all else. A damaged file may raise anything."""
+    """The saved tensor or NumPy array, or mappings of them with None for all else. A damaged file may raise anything.
+
+    A list or tuple becomes a mapping from the positions of the mappings that it holds.
+    """
     saved, storages = _read_zip(content) if content.startswith(b"PK") else _read_legacy(content)
+    if isinstance(saved, _Placeholder) and not saved:
+        raise ValueError("it holds an object, such as a whole model, which is neither a tensor nor plain data")
 
     room = _most_bytes(content)
 
     def resolve(value: Any, depth: int) -> Any:
         nonlocal room
         tensor = _tensor(value, storages[value.storage]) if isinstance(value, _View) else None
+        tensor = value.values() if isinstance(value, _Array) else tensor
         room -= _ENTRY_BYTES + (0 if tensor is None else tensor.nbytes)
+        room -= len(value) if isinstance(value, Mapping | list | tuple) else 0
         if room < 0:
             raise ValueError("it claims far more values than it stores")
+        if isinstance(value, list | tuple):
+            value = {str(index): item for index, item in enumerate(value) if isinstance(item, Mapping)}
         if isinstance(value, Mapping) and depth:
             return {key: resolve(item, depth - 1) for key, item in value.items() if isinstance(key, str)}
         return tensor
 
-    return resolve(saved, depth=2)  # a state dict, or one within a training checkpoint
+    return resolve(saved, _MAX_DEPTH)
 
 
 def _most_bytes(content: bytes) -> int:

@@ -3,6 +3,7 @@ import os
 import pathlib
 import pickle
 import re
+import sys
 import zipfile
 
 import numpy as np
@@ -11,6 +12,7 @@ import safetensors.numpy
 
 from jaxflow import InputError
 from jaxflow.weights.checkpoint import read_checkpoint, write_checkpoint
+from jaxflow.weights.torch_format import read_torch
 
 CONTAINERS = pathlib.Path(__file__).with_name("containers")
 KERNEL = np.arange(24.0).reshape(3, 2, 2, 2)
@@ -31,6 +33,18 @@ def test_a_folder_holds_one_tensor_a_file():
     np.testing.assert_array_equal(read_checkpoint(CONTAINERS)["modelL1_F-1-weight"], KERNEL)
 
 
+@pytest.mark.parametrize("path", sorted(CONTAINERS.glob("array-*.pt")), ids=lambda path: path.name)
+def test_a_saved_array_or_tensor_is_returned_itself(path):
+    array = read_torch(path.read_bytes())
+    np.testing.assert_array_equal(array, np.arange(24, dtype=np.float32).reshape(1, 3, 2, 4) / 20)
+    assert array.dtype.isnative
+
+
+def test_a_whole_model_is_refused_with_the_remedy():
+    with pytest.raises(InputError, match=r"such as a whole model.*\n.*save its state dict"):
+        read_checkpoint(CONTAINERS / "whole-model-legacy.pt")
+
+
 def zipped(pickled):
     """The bare zip checkpoint around another pickle."""
     content = io.BytesIO()
@@ -40,16 +54,38 @@ def zipped(pickled):
     return content.getvalue()
 
 
-@pytest.mark.parametrize("container", [lambda content: content, lambda content: zipped(lambda _: content)])
-def test_nothing_that_a_file_names_is_run(container, tmp_path):
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_nothing_that_a_file_names_is_imported_or_run(protocol, tmp_path):
     class Intruder:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    (tmp_path / "bad.pth").write_bytes(container(pickle.dumps({"w": Intruder()}, 2)))
-    with pytest.raises(InputError, match="mkdir, which is neither a tensor nor plain data"):
-        read_checkpoint(tmp_path / "bad.pth")
+    pickled = pickle.dumps({"w": KERNEL, "a": Intruder(), "b": np.array([Intruder()])}, protocol)
+    (tmp_path / "odd.pth").write_bytes(zipped(lambda _: pickled))
+    np.testing.assert_equal(read_checkpoint(tmp_path / "odd.pth"), {"w": KERNEL})
+    (tmp_path / "odd.pth").write_bytes(pickled)
+    with pytest.raises(InputError, match="neither a PyTorch nor a safetensors file"):
+        read_checkpoint(tmp_path / "odd.pth")
     assert not (tmp_path / "ran").exists()
+
+    (tmp_path / "odd.pth").write_bytes(zipped(lambda _: b"\x80\x02}U\x01acthis\ns\ns."))  # {"a": this.s}
+    assert read_checkpoint(tmp_path / "odd.pth") == {} and "this" not in sys.modules
+
+
+def test_a_file_cannot_change_how_the_next_one_is_read(tmp_path):
+    sets_an_attribute = b"\x80\x02}U\x01acsome\nname\nN}U\x05itemsNs\x86bs."  # some.name.items = None
+    (tmp_path / "odd.pth").write_bytes(zipped(lambda _: sets_an_attribute))
+    assert read_checkpoint(tmp_path / "odd.pth") == {}
+    assert len(read_checkpoint(CONTAINERS / "objects-zip.pth")) == 7
+
+
+@pytest.mark.parametrize(
+    ("plain", "other"), [(b"FloatStorage", b"QInt8Storage"), (b"_rebuild_tensor_v2", b"_rebuild_sparse_tensor")]
+)
+def test_a_tensor_that_cannot_be_read_is_not_dropped(plain, other, tmp_path):
+    (tmp_path / "odd.pth").write_bytes(zipped(lambda content: content.replace(plain, other)))
+    with pytest.raises(InputError, match="it holds a tensor"):
+        read_checkpoint(tmp_path / "odd.pth")
 
 
 @pytest.mark.parametrize(
