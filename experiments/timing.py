@@ -22,6 +22,8 @@ def random_weights(name: str) -> dict[str, np.ndarray]:
         values = generator.random(parameter.stored_shape, np.float32)
         fan_in = math.prod(parameter.shape[:-1])
         weights[key] = values if key.endswith("running_var") else (2 * values - 1) / math.sqrt(fan_in)
+    if name == "pwcnet":  # the unused layer by which NVlabs' files show their channel order
+        weights["deconv2.weight"] = np.zeros((2, 2, 4, 4), np.float32)
     return weights
 
 

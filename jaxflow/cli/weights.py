@@ -29,8 +29,9 @@ def run(options: dict[str, Any], action: str = "list", *operands: str) -> object
 
 def _list_all() -> str:
     rows = [
-        (entry.networks[-1], name, "ready" if converted_path(name).exists() else entry.access, entry.licence)
+        (entry.networks[-1], name, "ready" if converted_path(name).exists() else source.access, entry.licence)
         for name, entry in CATALOGUE.items()
+        for source in [entry.copy or entry]
     ]
     table = tabulate(sorted(rows, key=lambda row: row[0]), ["network", "weights", "download", "licence"])
     return (
@@ -41,13 +42,16 @@ def _list_all() -> str:
 def _describe(name: str) -> str:
     check_choice("weights", name, CATALOGUE)
     entry = CATALOGUE[name]
+    source = entry.copy or entry
     facts = {
         "weights": name,
         "network": entry.networks[-1],
-        "from": entry.url.format(file=entry.files[0]) or "this package",
-        "file": f"{download_folder() / entry.files[0]}{' and others' if entry.files[1:] else ''}",
+        "from": source.url.format(file=source.files[0]) or "this package",
+        "file": f"{download_folder() / source.files[0]}{' and others' if source.files[1:] else ''}",
         "converted": converted_path(name),
         "licence": entry.licence,
-        "SHA-256": entry.sha256 or "not known",
+        "Git blob" if source.git_blob else "SHA-256": source.git_blob or source.sha256 or "not known",
     }
+    if entry.copy:
+        facts["authors' file"] = f"{entry.files[0]} from {entry.url}"
     return tabulate(facts.items(), tablefmt="plain", disable_numparse=True)

@@ -30,6 +30,7 @@ class Decoder(nnx.Module):
 
 class Back2Future(Network):
     frame_count = 3
+    unused_keys = r"decoder_(bwd|occ)[2-6]\."  # the backward flow and the occlusions
     key_layouts = (
         (
             *(

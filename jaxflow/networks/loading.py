@@ -2,7 +2,8 @@
 
 import inspect
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any, cast, get_args
 
 import jax.numpy as jnp
@@ -14,13 +15,14 @@ from jaxflow.networks.flowformer.flowformer import FlowFormer
 from jaxflow.networks.flownet.flownet2 import FlowNet2
 from jaxflow.networks.flownet.flownetc import FlowNetC, FlowNetCMini, FlowNetCRobust
 from jaxflow.networks.network import Convention, Network
-from jaxflow.networks.pwcnet import PwcNet
+from jaxflow.networks.pwcnet import CHANNEL_ORDERS, PwcNet, for_bgr
 from jaxflow.networks.raft.raft import Gma, Raft, RaftSmall
 from jaxflow.networks.spynet import SpyNet
-from jaxflow.weights.catalogue import default_weights, identify
-from jaxflow.weights.checkpoint import unwrap
-from jaxflow.weights.fill import fill, match_keys
-from jaxflow.weights.store import load_weights
+from jaxflow.weights.catalogue import CATALOGUE, WeightSet, default_weights, identify
+from jaxflow.weights.checkpoint import Tensors, unwrap
+from jaxflow.weights.fill import fill
+from jaxflow.weights.matching import Match, choose, find_matches, surplus
+from jaxflow.weights.store import load_weights, split_choices
 
 NETWORKS: dict[str, type[Network]] = {
     "back2future": Back2Future,
@@ -49,6 +51,8 @@ def load_network(
     *,
     convention: str = "trained",
     precision: str = "float32",
+    prefix: str | None = None,
+    channel_order: str | None = None,
     **settings: Any,
 ) -> Network:
     """A network with its weights, ready to call on frames [T, H, W, 3].
@@ -57,27 +61,30 @@ def load_network(
         name: A key of `NETWORKS`.
         weights: A catalogue name, a path, or a mapping from the published checkpoint's keys to arrays in
             its layout. By default the network's first weight set in the catalogue, downloaded if need be.
+            A path may end in `#prefix=...` or `#channel_order=...`, in place of those arguments.
         convention: "trained" runs the network as its weights were trained; "wacv" and "ranjan" run it as
             the code of those papers does.
         precision: The dtype of the layers. Coordinates and flow stay in float32.
+        prefix: Which set to take from a checkpoint that holds several, such as "ema".
+        channel_order: For PWC-Net, whether the weights were trained on "bgr" or "rgb". Known files need none.
         **settings: `iterations` and `full_gradient`, for the networks that have them.
     """
     check_choice("precision", precision, PRECISIONS)
     network = build_network(name, convention, **settings)
     source = default_weights(name) if weights is None else weights
-    tensors = unwrap(source) if isinstance(source, Mapping) else load_weights(source)
-    keys, faults = match_keys(network, network.key_layouts, tensors)
-    if faults:
-        label = "The given mapping" if isinstance(source, Mapping) else os.fspath(source)
-        more = f", and {len(faults) - 1} more tensors do not fit" if len(faults) > 1 else ""
-        fitting = next((other for other in NETWORKS if _fits(other, tensors)), None)
-        remedy = f"It fits the network {fitting}." if fitting else "It fits no network; see `jaxflow weights`."
-        raise InputError(f"{label} is not a checkpoint of {name}: {faults[0]}{more}.\n{remedy}")
+    label, choices = ("The given mapping", {}) if isinstance(source, Mapping) else split_choices(source)
+    prefix, channel_order = prefix or choices.get("prefix"), channel_order or choices.get("channel_order")
+    if channel_order:
+        check_choice("channel_order", channel_order, CHANNEL_ORDERS)
+        if not isinstance(network, PwcNet):
+            raise InputError(f"{name} has no setting 'channel_order'. Only PWC-Net is published in both orders.")
+    tensors, entry = unwrap(source) if isinstance(source, Mapping) else load_weights(label), identify(label)
+    match = _own_set(name, network, tensors, label, prefix)
     # DICL's variants differ only in their padding, which no tensor shows.
-    entry = None if isinstance(source, Mapping) else identify(os.fspath(source))
     if entry and NETWORKS[owner := entry.networks[-1]] is not NETWORKS[name] and _fits(owner, tensors):
-        raise InputError(f"{source} was trained for the network {owner}, not for {name}. Choose that one.")
-    fill(network, keys, tensors, jnp.dtype(precision))
+        raise InputError(f"{label} was trained for the network {owner}, not for {name}. Choose that one.")
+    reverse = isinstance(network, PwcNet) and (channel_order or _channel_order(entry, match, tensors, label)) == "rgb"
+    fill(network, match.layout, for_bgr(match.weights) if reverse else match.weights, jnp.dtype(precision))
     return network
 
 
@@ -94,6 +101,63 @@ def build_network(name: str, convention: str = "trained", **settings: Any) -> Ne
     return NETWORKS[name](cast(Convention, convention), **settings)
 
 
-def _fits(name: str, tensors: Mapping[str, Any]) -> bool:
+def _own_set(name: str, network: Network, tensors: Tensors, label: str, prefix: str | None) -> Match:
+    """The network's tensors in a checkpoint. One that holds too few or too many belongs to another network."""
+    if not tensors:
+        raise InputError(f"{label} holds no tensors under names. Save the model's state dict.")
+    matches = find_matches(network, network.key_layouts, tensors)
+    if faults := matches[0].faults:
+        more = f", and {len(faults) - 1} more tensors do not fit" if len(faults) > 1 else ""
+        fitting = next((other for other in NETWORKS if _fits(other, tensors)), None)  # FlowNet2 before its stage
+        remedy = f"It fits the network {fitting}." if fitting else "It fits no network; see `jaxflow weights`."
+        raise InputError(f"{label} is not a checkpoint of {name}: {faults[0]}{more}.\n{remedy}")
+    match = choose(matches, prefix)
+    # A set of the catalogue is this network's by its origin, and not every published file could be inspected.
+    if label not in CATALOGUE and (extra := surplus(match, matches, tensors, network.unused_keys)):
+        raise InputError(
+            f"{label} is not a checkpoint of {name}, which has no place for {_some(extra)}.\n"
+            "Run such a variant as your own network (FILE.py:NAME), or remove tensors that play no part in the flow."
+        )
+    if prefix is None:
+        _report_the_rest(name, matches, tensors, label)
+    return match
+
+
+def _report_the_rest(name: str, matches: Sequence[Match], tensors: Tensors, label: str) -> None:
+    """Say which weights the likeliest set leaves aside."""
+    taken, prefixes = matches[0], tuple(match.prefix for match in matches)
+    if layers := [key for key in tensors if key.endswith(".weight") and not key.startswith(prefixes)]:
+        if name == "flownetc" and _fits("flownet2", tensors):
+            raise InputError(
+                f"{label} is not a checkpoint of flownetc.\n"
+                f"It fits the network flownet2. For its first stage alone, add #prefix={taken.name} to the path."
+            )
+        print(f"{label}: took {name} from under {taken.name}, and left {_some(layers)}.", file=sys.stderr)
+    if others := [match.name for match in matches[1:] if match.prefix != taken.prefix and not match.equals(taken)]:
+        print(
+            f"{label} holds different sets of weights for {name}. Took {taken.name}, not {_some(others)}. "
+            f"To take another, add #prefix={others[0]} to the path, or pass prefix={others[0]!r} to load_network.",
+            file=sys.stderr,
+        )
+
+
+def _channel_order(entry: WeightSet | None, match: Match, tensors: Tensors, label: str) -> str:
+    """PWC-Net's keys are the same in both orders, except that only NVlabs' code stores an unused `deconv2`."""
+    if entry and entry.channel_order:
+        return entry.channel_order
+    if f"{match.prefix}deconv2.weight" in tensors:
+        return "bgr"
+    raise InputError(
+        f"{label} does not show its channel order: NVlabs' PWC-Net takes BGR, and ptlflow's takes RGB.\n"
+        "Add #channel_order=rgb or #channel_order=bgr to the path, or pass channel_order to load_network."
+    )
+
+
+def _fits(name: str, tensors: Tensors) -> bool:
     network = build_network(name)
-    return not match_keys(network, network.key_layouts, tensors)[1]
+    matches = find_matches(network, network.key_layouts, tensors)
+    return not matches[0].faults and not surplus(matches[0], matches, tensors, network.unused_keys)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")

@@ -11,11 +11,13 @@ from jaxflow.networks.layers import Conv, ConvTranspose, activate, conv_chain, e
 from jaxflow.networks.network import FLOW_SCALE, Convention, Network
 from jaxflow.ops.correlation import cost_volume
 from jaxflow.ops.sampling import WHOLLY, pixel_grid, sample_inside, stretch, upsample
+from jaxflow.weights.checkpoint import Tensors
 
 _WIDTHS = (3, 16, 32, 64, 96, 128, 196)  # of the pyramid's levels 0 to 6
 _DENSE_WIDTHS = (128, 128, 96, 64, 32)
 _CONTEXT = ((128, 1), (128, 2), (128, 4), (96, 8), (64, 16), (32, 1))  # (width, dilation)
 _RADIUS = 4
+CHANNEL_ORDERS = ("bgr", "rgb")
 
 
 class DenseDecoder(nnx.Module):
@@ -36,6 +38,7 @@ class DenseDecoder(nnx.Module):
 
 
 class PwcNet(Network):
+    unused_keys = r"deconv2\."
     key_layouts = (
         (
             (r"pyramid\.6\.0\.", "conv6aa.0."),  # level 6 swaps the names of its first two layers
@@ -69,3 +72,11 @@ class PwcNet(Network):
             costs = activate(cost_volume(first, warped, _RADIUS))
             flow, features = self.decoders[str(level)](join(costs, first, prior, coarser.upfeat(features)))
         return upsample(FLOW_SCALE * (flow + self.context_head(run_convs(self.context, features))), 4)
+
+
+def for_bgr(weights: Tensors) -> Tensors:
+    """Weights that were trained on RGB, with the first layer's inputs reversed.
+
+    The order is then part of the values, so their hash and any copy of them keep it.
+    """
+    return weights | {"conv1a.0.weight": weights["conv1a.0.weight"][:, ::-1]}

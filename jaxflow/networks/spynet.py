@@ -38,6 +38,7 @@ class Level(nnx.Module):
 
 class SpyNet(Network):
     key_layouts = tuple(_layout(letter) for letter in SPYNET_SETS)
+    unused_keys = r"modelL\d_"  # release 0.1.0 converted all the sets of a folder into one file
 
     def __init__(self, convention: Convention = "trained") -> None:
         self.levels = nnx.Dict({str(level): Level() for level in _LEVELS})

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from jaxflow.errors import InputError
 
@@ -22,13 +22,28 @@ class WeightSet:
     # "bundled": part of this package.
     access: Literal["direct", "zip", "by hand", "bundled"] = "direct"
     sha256: str = ""  # of the files in a row; only the start of it where the publisher gives no more
-    published: Published | None = None
+    figures: tuple[Published, ...] = ()
+    git_blob: str = ""  # the checksum of a file in its authors' repository, as `git hash-object` gives it
+    copy: "WeightSet | None" = None  # a direct download, for a set that its authors hand out through Google Drive
+    channel_order: Literal["bgr", "rgb"] | None = None  # for a network that is published in both
+
+    @property
+    def published(self) -> Published | None:
+        """The first figure, with the others named beside its source."""
+        if not self.figures:
+            return None
+        first, *others = self.figures
+        return Published(first.epe, "; ".join([first.source, *(f"{epe:.2f} by {source}" for epe, source in others)]))
 
 
 _WACV = "Scheurer et al., convention wacv"
 _TORCHVISION = "torchvision, with 24 iterations"
 _MAX_PLANCK = "Max Planck: non-commercial research, no passing on"
-_PWC_FOLDER = "https://github.com/NVlabs/PWC-Net/raw/master/PyTorch"
+_PWC_LICENCE = "CC BY-NC-SA 4.0"
+# ptlflow's figures are those of its own files, from docs/source/results/metrics_all.csv at its commit e9cf9bc.
+_PTLFLOW = "ptlflow, convention trained"
+_PTLFLOW_32 = "ptlflow, with 32 iterations"
+_PTLFLOW_STRETCHED = f"{_PTLFLOW}, on stretched frames"
 
 
 SPYNET_SETS = {  # the letter in the file names: training data, checksum
@@ -56,73 +71,101 @@ def _spynet(letter: str, sha256: str) -> WeightSet:
         "https://raw.githubusercontent.com/anuragranj/flowattack/"
         "34a17f5c4a877b1b49c4cdd30961000fe5072baf/models/spynet_models/{file}"
     )
-    published = Published(24.03, _WACV) if letter == "F" else None
-    return WeightSet(("spynet",), tuple(files), url, _MAX_PLANCK, "direct", sha256, published)
+    figures = (Published(24.03, _WACV),) if letter == "F" else ()
+    return WeightSet(("spynet",), tuple(files), url, _MAX_PLANCK, "direct", sha256, figures)
 
 
-def _raft(network: str, variant: str, sha256: str = "", published: Published | None = None) -> WeightSet:
-    url = "https://www.dropbox.com/s/4j4z58wuv8o0mfz/models.zip?dl=1"
-    return WeightSet((network,), (f"raft-{variant}.pth",), url, "BSD-3-Clause", "zip", sha256, published)
+def _raft(network: str, variant: str, sha256: str, ptlflow_epe: float, *figures: Published) -> WeightSet:
+    url = "https://dl.dropboxusercontent.com/s/4j4z58wuv8o0mfz/models.zip"  # from RAFT's download_models.sh
+    figures += (Published(ptlflow_epe, _PTLFLOW_32),)
+    return WeightSet((network,), (f"raft-{variant}.pth",), url, "BSD-3-Clause", "zip", sha256, figures)
 
 
 def _torchvision(name: str, sha256: str, epe: float | None = None) -> WeightSet:
     network = "raft_small" if "small" in name else "raft"
     files, url = (f"{name}-{sha256}.pth",), "https://download.pytorch.org/models/{file}"
     networks = (f"{network}_torchvision", network)
-    published = Published(epe, _TORCHVISION) if epe else None
-    return WeightSet(networks, files, url, "BSD-3-Clause", "direct", sha256, published)
+    figures = (Published(epe, _TORCHVISION),) if epe else ()
+    return WeightSet(networks, files, url, "BSD-3-Clause", "direct", sha256, figures)
 
 
-def _file(network: str, url: str, licence: str, published: Published | None = None) -> WeightSet:
-    return WeightSet((network,), (url.rpartition("/")[2],), url, licence, published=published)
+def _file(network: str, url: str, licence: str, *figures: Published, **facts: Any) -> WeightSet:
+    return WeightSet((network,), (url.rpartition("/")[2],), url, licence, figures=figures, **facts)
 
 
-def _drive(network: str, file: str, place: str, licence: str, published: Published | None = None) -> WeightSet:
-    """Google Drive asks a person to confirm large downloads."""
-    return WeightSet((network,), (file,), f"https://drive.google.com/{place}", licence, "by hand", "", published)
+def _ptlflow(network: str, stem: str, licence: str, *figures: Published, **facts: Any) -> WeightSet:
+    """A file's name ends in the start of its SHA-256."""
+    url = f"https://github.com/hmorimitsu/ptlflow/releases/download/weights1/{stem}.ckpt"
+    return _file(network, url, licence, *figures, sha256=stem.rpartition("-")[2], **facts)
 
 
-def _gma(variant: str, published: Published | None = None) -> WeightSet:
-    url = f"https://raw.githubusercontent.com/zacjiang/GMA/main/checkpoints/gma-{variant}.pth"
-    return _file("gma", url, "WTFPL (code)", published)
+def _drive(network: str, file: str, place: str, licence: str, ptlflow_stem: str, *figures: Published) -> WeightSet:
+    """Google Drive asks a person to confirm large downloads, so ptlflow's copy is taken where there is one."""
+    url, copy = f"https://drive.google.com/{place}", _ptlflow(network, ptlflow_stem, licence) if ptlflow_stem else None
+    return WeightSet((network,), (file,), url, licence, "by hand", figures=figures, copy=copy)
 
 
-def _flowformer(variant: str, drive_id: str, published: Published | None = None) -> WeightSet:
-    return _drive("flowformer", f"{variant}.pth", f"file/d/{drive_id}/view", "Apache-2.0 (code)", published)
+def _gma(variant: str, git_blob: str, ptlflow_epe: float, *figures: Published) -> WeightSet:
+    commit = "https://raw.githubusercontent.com/zacjiang/GMA/2f1fd29468a86a354d44dd25d107930b3f175043"
+    figures += (Published(ptlflow_epe, _PTLFLOW_32),)
+    return _file("gma", f"{commit}/checkpoints/gma-{variant}.pth", "WTFPL (code)", *figures, git_blob=git_blob)
 
 
-def _dicl(network: str, variant: str) -> WeightSet:
-    return _drive(network, f"ckpt_{variant}.pth.tar", "drive/folders/1y2ISM5veD3K9D0CGJg9qEGeyaQHgLy1y", "MIT (code)")
+def _pwcnet(file: str, git_blob: str, *figures: Published) -> WeightSet:
+    commit = "https://raw.githubusercontent.com/NVlabs/PWC-Net/07df6eb8b22b83f4a62d18231ae4ecf9cbecce05"
+    return _file("pwcnet", f"{commit}/PyTorch/{file}", _PWC_LICENCE, *figures, git_blob=git_blob, channel_order="bgr")
 
 
-def _back2future(variant: str) -> WeightSet:
-    repository = "https://raw.githubusercontent.com/anuragranj/back2future.pytorch"
-    return _file("back2future", f"{repository}/master/pretrained/b2f_{variant}.pth.tar", _MAX_PLANCK)
+def _ptlflow_pwcnet(stem: str, epe: float) -> WeightSet:
+    return _ptlflow("pwcnet", stem, _PWC_LICENCE, Published(epe, _PTLFLOW_STRETCHED), channel_order="rgb")
+
+
+def _flowformer(variant: str, drive_id: str, sha256: str = "", epe: float = 0, *figures: Published) -> WeightSet:
+    """The checksum and the error are those of ptlflow's copy."""
+    stem, figures = (f"flowformer-{variant}-{sha256}", (*figures, Published(epe, _PTLFLOW))) if sha256 else ("", ())
+    return _drive("flowformer", f"{variant}.pth", f"file/d/{drive_id}/view", "Apache-2.0 (code)", stem, *figures)
+
+
+def _dicl(network: str, variant: str, sha256: str, figure: Published) -> WeightSet:
+    folder = "drive/folders/1y2ISM5veD3K9D0CGJg9qEGeyaQHgLy1y"
+    return _drive(network, f"ckpt_{variant}.pth.tar", folder, "MIT (code)", f"dicl-{variant}-{sha256}", figure)
+
+
+def _back2future(variant: str, git_blob: str) -> WeightSet:
+    commit = "https://raw.githubusercontent.com/anuragranj/back2future.pytorch/a3b619a9eb11c91866160565a8593dda690c2da9"
+    return _file("back2future", f"{commit}/pretrained/b2f_{variant}.pth.tar", _MAX_PLANCK, git_blob=git_blob)
 
 
 CATALOGUE: dict[str, WeightSet] = {
-    "back2future-kitti": _back2future("kitti"),
-    "back2future-sintel": _back2future("sintel"),
-    "dicl-kitti": _dicl("dicl", "kitti"),
-    "dicl-sintel": _dicl("dicl_sintel", "sintel"),
-    "flowformer-kitti": _flowformer("kitti", "10RKHdF1mlbf2JV7_DUz14wV5VbG2W1rY", Published(0.62, _WACV)),
-    "flowformer-sintel": _flowformer("sintel", "1Vtwk71rFhFQLY39e-guPPuG5OLevonhR"),
-    "flowformer-things": _flowformer("things", "1iROet3XsII7GXMkTgjkU4kt_Kg-jQDVf"),
+    "back2future-kitti": _back2future("kitti", "696c81a64aad8551b6902777b64885b21d982e53"),
+    "back2future-sintel": _back2future("sintel", "06f351c38481ad71201016f8a40bf651fce46a1d"),
+    "dicl-kitti": _dicl("dicl", "kitti", "4813ccab", Published(1.198, "ptlflow, padding with the frame's edge")),
+    "dicl-sintel": _dicl("dicl_sintel", "sintel", "fa9fc259", Published(5.702, _PTLFLOW)),
+    "dicl-things": _ptlflow("dicl_things", "dicl-things-20bc573d", "MIT (code)", Published(9.659, _PTLFLOW)),
+    "flowformer-kitti": _flowformer(
+        "kitti", "10RKHdF1mlbf2JV7_DUz14wV5VbG2W1rY", "d4225180", 0.485, Published(0.62, _WACV)
+    ),
+    "flowformer-sintel": _flowformer("sintel", "1Vtwk71rFhFQLY39e-guPPuG5OLevonhR", "cce498f8", 1.094),
+    "flowformer-things": _flowformer("things", "1iROet3XsII7GXMkTgjkU4kt_Kg-jQDVf", "dbe62dd3", 4.534),
     "flowformer-things-kitti": _flowformer("things_kitti", "1xBueXJ4RzDi73Bn2tVO9qZR93flR5WwX"),
-    "flowformer-chairs": _flowformer("chairs", "1v9SHsLw4IYVGARRerOJB-RsLnKBdc1We"),
+    "flowformer-chairs": _flowformer("chairs", "1v9SHsLw4IYVGARRerOJB-RsLnKBdc1We", "84881320", 9.182),
     "flownet2": _drive(
         "flownet2",
         "FlowNet2_checkpoint.pth.tar",
         "file/d/1LLYdnObBYzs7rDYYUCGscuC2nwO7y85I/view",
         "research only",
+        "flownet2-things-d63b53a7",
         Published(11.90, "Wang et al., convention ranjan, at 384×1280"),
+        Published(10.09, _PTLFLOW_STRETCHED),
     ),
     "flownet2-c": _drive(
         "flownetc",
         "FlowNet2-C_checkpoint.pth.tar",
         "file/d/1elgK52N4EQVi5ywN2Ky4qWvweLh8RE2U/view",
         "research only",
+        "flownetc-things-cc8ac7fd",
         Published(15.42, _WACV),
+        Published(11.502, _PTLFLOW_STRETCHED),
     ),
     "flownetc-mini": WeightSet(("flownetc_mini",), ("flownetc-mini.safetensors",), "", "Apache-2.0", "bundled"),
     "flownetc-robust": _file(
@@ -131,22 +174,37 @@ CATALOGUE: dict[str, WeightSet] = {
         "non-commercial (code)",
         Published(11.10, _WACV),
     ),
-    "gma-kitti": _gma("kitti", Published(0.61, _WACV)),
-    "gma-sintel": _gma("sintel"),
-    "gma-things": _gma("things"),
-    "gma-chairs": _gma("chairs"),
-    "pwcnet-chairs": _file(
-        "pwcnet", f"{_PWC_FOLDER}/pwc_net_chairs.pth.tar", "CC BY-NC-SA 4.0", Published(13.26, _WACV)
+    "gma-kitti": _gma("kitti", "dc923ce096921dfb8411777d9df6420257c7fc77", 0.594, Published(0.61, _WACV)),
+    "gma-sintel": _gma("sintel", "4a18602892b78de4c991ddb264262d5e38bdbd66", 1.46),
+    "gma-things": _gma("things", "15e0e0a9eb2771c9ee6a3fe2093b27ead7ddd0d0", 4.485),
+    "gma-chairs": _gma("chairs", "baf6922de3a78470e9b92b2949d0a3c732319936", 10.216),
+    "pwcnet-chairs": _pwcnet(
+        "pwc_net_chairs.pth.tar", "da1bf4000b52a24d5919729be2aceb7c55c58f66", Published(13.26, _WACV)
     ),
-    "pwcnet-sintel": _file("pwcnet", f"{_PWC_FOLDER}/pwc_net.pth.tar", "CC BY-NC-SA 4.0"),
-    "raft-kitti": _raft("raft", "kitti", published=Published(0.63, _WACV)),
-    "raft-sintel": _raft("raft", "sintel"),
-    "raft-things": _raft("raft", "things", published=Published(5.02, _TORCHVISION)),
-    "raft-chairs": _raft("raft", "chairs"),
+    "pwcnet-sintel": _pwcnet("pwc_net.pth.tar", "27da4cc96929c0474f8083364712df3a1c50c52e"),
+    "ptlflow-pwcnet-things": _ptlflow_pwcnet("pwcdcnet-things-cc223701", 10.288),
+    "ptlflow-pwcnet-sintel": _ptlflow_pwcnet("pwcdcnet-sintel-c7d08a46", 3.122),
+    "raft-kitti": _raft(
+        "raft",
+        "kitti",
+        "b9d170362415e1a27bd8402ee966a3ddf0d60df9b2df2c0b4949f5ced490a9e6",
+        0.643,
+        Published(0.63, _WACV),
+    ),
+    "raft-sintel": _raft("raft", "sintel", "90630d2e7d488a0d3ccb5e8194524850c4c05c732ea4ff99799822c7fa5c5cbf", 1.555),
+    "raft-things": _raft(
+        "raft",
+        "things",
+        "fcfa4125d6418f4de95d84aec20a3c5f4e205101715a79f193243c186ac9a7e1",
+        5.018,
+        Published(5.02, _TORCHVISION),
+    ),
+    "raft-chairs": _raft("raft", "chairs", "c6c75465cf995d137f89ca2e2d08594ed390befbb8859f7f65c48bcc8feb0fd7", 9.88),
     "raft-small": _raft(
         "raft_small",
         "small",
         "c7d41b9cc88442bb8aa911dbb33086dac55a226394b142937ff22d5578717332",
+        7.472,
         Published(7.66, _TORCHVISION),
     ),
     "torchvision-raft-sintel-v2": _torchvision("raft_large_C_T_SKHT_V2", "ff5fadd5"),
@@ -170,5 +228,6 @@ def default_weights(network: str) -> str:
 
 def identify(weights: str) -> WeightSet | None:
     """The entry of a catalogue name, or of a file that still has its published name."""
-    by_file = (entry for entry in CATALOGUE.values() if entry.files == (Path(weights).name,))
+    files = (Path(weights).name,)
+    by_file = (entry for entry in CATALOGUE.values() if files in (entry.files, entry.copy and entry.copy.files))
     return CATALOGUE.get(weights) or next(by_file, None)

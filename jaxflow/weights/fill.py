@@ -6,7 +6,7 @@ A key layout turns the dotted path of a parameter into its key in a published ch
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import jax
@@ -38,25 +38,8 @@ def parameters(module: nnx.Module, layout: KeyLayout = ()) -> list[tuple[str, nn
     return found
 
 
-def match_keys(
-    module: nnx.Module, layouts: Sequence[KeyLayout], tensors: Mapping[str, Any]
-) -> tuple[KeyLayout, list[str]]:
-    """The layout that suits the tensors best, and what is still wrong with them. Surplus ones are no fault."""
-
-    def faults(layout: KeyLayout) -> list[str]:
-        return [
-            f"{key} has shape {list(np.shape(tensors[key]))}, not {list(parameter.stored_shape)}"
-            if key in tensors
-            else f"{key} is missing"
-            for key, parameter in parameters(module, layout)
-            if key not in tensors or np.shape(tensors[key]) != parameter.stored_shape
-        ]
-
-    return min(((layout, faults(layout)) for layout in layouts), key=lambda match: len(match[1]))
-
-
 def fill(module: nnx.Module, layout: KeyLayout, tensors: Mapping[str, Any], dtype: np.dtype) -> None:
-    """Set every parameter from the tensors, in which `match_keys` has found no fault."""
+    """Set every parameter from the tensors, in which `find_matches` has found no fault."""
     for key, parameter in parameters(module, layout):
         stored = np.asarray(tensors[key], np.float32)
         if not np.isfinite(stored).all():

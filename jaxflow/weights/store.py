@@ -2,17 +2,28 @@
 
 import hashlib
 import os
+import re
 import sys
 import zipfile
+import zlib
 from pathlib import Path
 
 import filelock
 import pooch
 
-from jaxflow.errors import InputError, check_choice
+from jaxflow.errors import InputError, check_choice, one_line
 from jaxflow.files import cache_folder, replacing
 from jaxflow.weights.catalogue import CATALOGUE, WeightSet
 from jaxflow.weights.checkpoint import Tensors, read_checkpoint, read_files, write_checkpoint
+
+
+def split_choices(source: str | os.PathLike[str]) -> tuple[str, dict[str, str]]:
+    """A catalogue name or a path, and the choices that follow it, as in `model.pth#prefix=ema`."""
+    text, choices = os.fspath(source), {}
+    while not Path(text).expanduser().exists() and (found := re.fullmatch(r"(.+)#(\w+)=([^#]+)", text)):
+        text, choice, choices[found[2]] = found.groups()
+        check_choice("choice of weights", choice, ("prefix", "channel_order"))
+    return text, choices
 
 
 def load_weights(source: str | os.PathLike[str]) -> Tensors:
@@ -32,7 +43,7 @@ def convert(source: str, target: Path) -> int:
     if target.exists():
         raise InputError(f"{target} exists already. Choose another name, or remove it.")
     if not (tensors := load_weights(source)):
-        raise InputError(f"{source} holds no tensors at its top or under state_dict. Save the state dict alone.")
+        raise InputError(f"{source} holds no tensors under names. Save the model's state dict.")
     write_checkpoint(target, tensors)
     return len(tensors)
 
@@ -62,27 +73,49 @@ def fetch(name: str) -> Path:
 
 
 def _obtain(name: str, weight_set: WeightSet) -> Tensors:
-    paths = [download_folder() / file for file in weight_set.files]
+    """The authors' own files if they are here or can be downloaded, and else the republished copy."""
+    at_hand = all((download_folder() / file).exists() for file in weight_set.files)
+    source = weight_set if at_hand else weight_set.copy or weight_set
+    paths = [download_folder() / file for file in source.files]
     missing = [path for path in paths if not path.exists()]
-    if missing and weight_set.access == "by hand":
-        raise InputError(f"{name} must be downloaded by hand.\n{_instructions(weight_set)}")
+    if missing and source.access == "by hand":
+        raise InputError(f"{name} must be downloaded by hand.\n{_instructions(source)}")
     if missing:
-        print(f"Downloading {name}. Licence: {weight_set.licence}.", file=sys.stderr)
+        print(f"Downloading {name} from {_address(source)}. Licence: {weight_set.licence}.", file=sys.stderr)
     try:
         for path in missing:
-            _download(weight_set, path)
-    except (OSError, KeyError, zipfile.BadZipFile) as error:
-        raise InputError(f"Could not download {name} ({type(error).__name__}).\n{_instructions(weight_set)}") from error
+            _download(source, path)
+    except (OSError, KeyError, zipfile.BadZipFile, zlib.error) as error:
+        remedy = _instructions(source, *([] if source is weight_set else [weight_set]))
+        raise InputError(f"Could not download {name}: {_cause(error)}.\n{remedy}") from error
     try:
-        digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
-        if not digest.startswith(weight_set.sha256):
-            cause = f"The checksum of {name} is {digest}, but the published one is {weight_set.sha256}."
-            raise InputError(f"{cause}\n{_instructions(weight_set)}")
+        _verify(name, source, b"".join(path.read_bytes() for path in paths))
         return read_files(paths)
     except InputError:
         for path in missing:  # a bad download must not block the next try; what a person put there stays
             path.unlink()
         raise
+
+
+def _verify(name: str, source: WeightSet, content: bytes) -> None:
+    if source.git_blob:
+        digest = hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
+    else:
+        digest = hashlib.sha256(content).hexdigest()
+    if not digest.startswith(wanted := source.git_blob or source.sha256):
+        raise InputError(f"The checksum of {name} is {digest}, but it should be {wanted}.\n{_instructions(source)}")
+
+
+def _cause(error: BaseException) -> str:
+    if (response := getattr(error, "response", None)) is not None:
+        return f"the server answered {response.status_code} {response.reason}".rstrip()
+    if isinstance(error, zipfile.BadZipFile | zlib.error):
+        return "the server sent something other than a whole zip archive"
+    if isinstance(error, KeyError):
+        return f"the archive does not hold {error.args[0]}"
+    while earlier := error.__cause__ or error.__context__:  # the system's own words, under those of two libraries
+        error = earlier
+    return one_line(error)
 
 
 def _download(weight_set: WeightSet, path: Path) -> None:
@@ -96,8 +129,14 @@ def _download(weight_set: WeightSet, path: Path) -> None:
             draft.write_bytes(content)
 
 
-def _instructions(weight_set: WeightSet) -> str:
-    first, *others = weight_set.files
-    what = f"{first} to {others[-1]} ({len(weight_set.files)} files)" if others else first
-    where = weight_set.url.format(file="" if others else first)
-    return f"Take {what} from {where}, put it in {download_folder()} and run the command again."
+def _address(source: WeightSet) -> str:
+    return source.url.format(file="" if source.files[1:] else source.files[0])
+
+
+def _instructions(*sources: WeightSet) -> str:
+    def offer(source: WeightSet) -> str:
+        first, *others = source.files
+        what = f"{first} to {others[-1]} ({len(source.files)} files)" if others else first
+        return f"{what} from {_address(source)}"
+
+    return f"Take {' or '.join(map(offer, sources))}, put it in {download_folder()} and run the command again."

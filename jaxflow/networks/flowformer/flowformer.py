@@ -22,6 +22,7 @@ class FlowFormer(Network):
     """The original stops the flow's gradient between iterations; `full_gradient` lets it through."""
 
     size_multiple, minimum_size = 8, 32
+    unused_keys = r"(memory_encoder\.feat|context)_encoder\.svt\.norm\.|memory_decoder\.att\.pos_emb\."
     key_layouts = (
         (
             *TWINS_KEYS,

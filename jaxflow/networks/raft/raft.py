@@ -43,6 +43,7 @@ class Raft(Network):
     aggregate: ClassVar[bool] = False
     size_multiple = 8
     key_layouts: ClassVar[tuple[KeyLayout, ...]] = (_ORIGINAL_KEYS, _TORCHVISION_KEYS)
+    unused_keys = r"cnet\.layer[23]\.0\.norm3\."  # a second name of `downsample.1`
 
     def __init__(
         self, convention: Convention = "trained", *, iterations: int = 12, full_gradient: bool = False
@@ -82,6 +83,7 @@ class Raft(Network):
 
 class RaftSmall(Raft):
     small = True
+    unused_keys = ""
 
 
 class Gma(Raft):
@@ -89,6 +91,7 @@ class Gma(Raft):
 
     aggregate = True
     key_layouts = (_ORIGINAL_KEYS,)
+    unused_keys = rf"{Raft.unused_keys}|att\.pos_emb\."  # the published sets attend by content alone
 
     def __init__(self, convention: Convention = "trained", *, iterations: int = 6, full_gradient: bool = False) -> None:
         super().__init__(convention, iterations=iterations, full_gradient=full_gradient)
