@@ -141,7 +141,6 @@ CATALOGUE: dict[str, WeightSet] = {
     "back2future-sintel": _back2future("sintel", "06f351c38481ad71201016f8a40bf651fce46a1d"),
     "dicl-kitti": _dicl("dicl", "kitti", "4813ccab", Published(1.198, "ptlflow, padding with the frame's edge")),
     "dicl-sintel": _dicl("dicl_sintel", "sintel", "fa9fc259", Published(5.702, _PTLFLOW)),
-    "dicl-things": _ptlflow("dicl_things", "dicl-things-20bc573d", "MIT (code)", Published(9.659, _PTLFLOW)),
     "flowformer-kitti": _flowformer(
         "kitti", "10RKHdF1mlbf2JV7_DUz14wV5VbG2W1rY", "d4225180", 0.485, Published(0.62, _WACV)
     ),
@@ -154,9 +153,8 @@ CATALOGUE: dict[str, WeightSet] = {
         "FlowNet2_checkpoint.pth.tar",
         "file/d/1LLYdnObBYzs7rDYYUCGscuC2nwO7y85I/view",
         "research only",
-        "flownet2-things-d63b53a7",
+        "",  # ptlflow's FlowNet2 has the same keys, but warps, upsamples and scales differently
         Published(11.90, "Wang et al., convention ranjan, at 384×1280"),
-        Published(10.09, _PTLFLOW_STRETCHED),
     ),
     "flownet2-c": _drive(
         "flownetc",

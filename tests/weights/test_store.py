@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from jaxflow import InputError
-from jaxflow.weights.catalogue import CATALOGUE, WeightSet, default_weights, identify
+from jaxflow.weights.catalogue import CATALOGUE, WeightSet, identify
 from jaxflow.weights.store import converted_path, download_folder, load_weights
 from tests.weights.test_checkpoint import CONTAINERS, KERNEL
 
@@ -125,13 +125,14 @@ def test_a_set_on_google_drive_comes_from_its_copy_unless_the_authors_file_is_th
     assert load_weights("tiny")["0.weight"].dtype.name == "bfloat16"
 
 
-def test_no_default_needs_a_person_and_no_address_follows_a_branch():
+def test_few_sets_need_a_person_and_no_address_follows_a_branch():
     sources = {name: entry.copy or entry for name, entry in CATALOGUE.items()}
-    assert all(sources[default_weights(entry.networks[0])].access != "by hand" for entry in CATALOGUE.values())
+    by_hand = {name for name, source in sources.items() if source.access == "by hand"}
+    assert by_hand == {"flowformer-things-kitti", "flownet2"}
     for source in sources.values():
         assert "github" not in source.url or re.search(r"/[0-9a-f]{40}/|/releases/download/", source.url)
     unchecked = {name for name, source in sources.items() if not (source.sha256 or source.git_blob)}
-    assert unchecked == {"flowformer-things-kitti", "flownetc-mini", "flownetc-robust"}
+    assert unchecked == by_hand | {"flownetc-mini", "flownetc-robust"}
 
 
 def test_the_reference_of_a_set_names_every_known_figure():
