@@ -18,7 +18,13 @@ _NNNN = "[0-9]" * 4
 
 
 def sintel(
-    root: Path, frame_count: int, *, render_pass: str, part: str = "all", held_out: Collection[str] = SINTEL_SCHEURER
+    root: Path,
+    frame_count: int,
+    bits: int | None,
+    *,
+    render_pass: str,
+    part: str = "all",
+    held_out: Collection[str] = SINTEL_SCHEURER,
 ) -> Dataset:
     folder = "test" if part == "test" else "training"
     examples = []
@@ -30,10 +36,10 @@ def sintel(
     if part == "val" and held_out == SINTEL_SCHEURER:
         examples = examples[::3]  # the paper scores every third pair
     layout = f"DIR/{folder}/{render_pass}/<scene>/frame_NNNN.png: {frame_count} frames or more"
-    return from_files(require(examples, root, layout))
+    return from_files(require(examples, root, layout), bits=bits)
 
 
-def spring(root: Path, frame_count: int, *, part: str = "all") -> Dataset:
+def spring(root: Path, frame_count: int, bits: int | None, *, part: str = "all") -> Dataset:
     """Both cameras and directions. The paper's split has the left camera alone, forwards, at half the size."""
     folder, split = "test" if part == "test" else "train", part in ("train", "val")
     views = [("left", "FW")] if split else list(itertools.product(("left", "right"), ("FW", "BW")))
@@ -46,11 +52,11 @@ def spring(root: Path, frame_count: int, *, part: str = "all") -> Dataset:
                 flow = None if part == "test" else sequence / kind / f"{kind}_{number}.flo5"
                 examples.append(Files(f"{sequence.name}/{direction}_{camera}_{number}", frames, flow))
     layout = f"DIR/{folder}/SSSS/frame_left/frame_left_NNNN.png"
-    dataset = from_files(require(examples, root, layout), read_truth=_read_spring_truth)
+    dataset = from_files(require(examples, root, layout), read_truth=_read_spring_truth, bits=bits)
     return halved(dataset) if split else dataset
 
 
-def hd1k(root: Path, frame_count: int, *, part: str = "all") -> Dataset:
+def hd1k(root: Path, frame_count: int, bits: int | None, *, part: str = "all") -> Dataset:
     """The paper's split is at half the size."""
     paths = listing(root / "hd1k_input" / "image_2", f"*_{_NNNN}.png")
     examples = [
@@ -59,11 +65,11 @@ def hd1k(root: Path, frame_count: int, *, part: str = "all") -> Dataset:
         if _belongs(sequence, part, _HD1K_SCHEURER)
         for _, frames in numbered_runs(list(members), frame_count)
     ]
-    dataset = from_files(require(examples, root, "DIR/hd1k_input/image_2/SSSSSS_NNNN.png"))
+    dataset = from_files(require(examples, root, "DIR/hd1k_input/image_2/SSSSSS_NNNN.png"), bits=bits)
     return dataset if part == "all" else halved(dataset)
 
 
-def middlebury(root: Path, frame_count: int) -> Dataset:
+def middlebury(root: Path, frame_count: int, bits: int | None) -> Dataset:
     examples = [
         Files(
             scene.name,
@@ -72,7 +78,7 @@ def middlebury(root: Path, frame_count: int) -> Dataset:
         )
         for scene in listing(root / "other-data", "*/")
     ]
-    return from_files(require(examples, root, "DIR/other-data/<scene>/frame10.png, frame11.png"))
+    return from_files(require(examples, root, "DIR/other-data/<scene>/frame10.png, frame11.png"), bits=bits)
 
 
 def _belongs(scene: str, part: str, held_out: Collection[str]) -> bool:

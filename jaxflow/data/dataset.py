@@ -15,13 +15,14 @@ from jaxtyping import Array, UInt8
 
 from jaxflow.arrays import Frames, Size, size_of
 from jaxflow.data.flow_files import GroundTruth, read_flow
-from jaxflow.data.images import read_image, resize_image
+from jaxflow.data.images import fills_16_bits, read_frame, read_pixels, resize_image
 from jaxflow.data.loader import prefetch
 from jaxflow.data.signatures import file_signature
 from jaxflow.errors import InputError
 
 _log = logging.getLogger(__name__)
 _FASTEST = 1000  # pixels; the paper takes faster ground truth for unknown
+_RANGE_SAMPLE = 8  # examples that are read to tell the range of 16-bit values
 
 
 class Example(NamedTuple):
@@ -62,7 +63,7 @@ class Dataset:
 
     def sample(self, count: int) -> "Dataset":
         """Up to `count` examples, evenly spread."""
-        return self._part(np.unique(np.linspace(0, len(self) - 1, count).round().astype(int)).tolist())
+        return self._part(_spread(len(self), count))
 
     def _part(self, places: Sequence[int]) -> "Dataset":
         return dataclasses.replace(
@@ -83,7 +84,10 @@ class Files(NamedTuple):
 
 
 def from_files(
-    examples: Sequence[Files], size: Size | None = None, read_truth: Callable[[Path], GroundTruth] = read_flow
+    examples: Sequence[Files],
+    size: Size | None = None,
+    read_truth: Callable[[Path], GroundTruth] = read_flow,
+    bits: int | None = None,
 ) -> Dataset:
     """Files are paired by name, so a missing one costs its own example and shifts no other."""
     exists, signature = functools.cache(Path.exists), functools.cache(file_signature)  # examples share frames
@@ -100,8 +104,16 @@ def from_files(
     def present(files: Files) -> list[Path]:
         return [path for path in (*files.frames, files.flow) if path and exists(path)]
 
+    @functools.cache
+    def full_range() -> bool:
+        sample = (
+            read_pixels(whole[place].frames[end])[0] for place in _spread(len(whole), _RANGE_SAMPLE) for end in (0, -1)
+        )
+        return any(pixels.dtype == np.uint16 and fills_16_bits(pixels) for pixels in sample)
+
     def read(index: int, size: Size | None, labelled: bool) -> Example:
-        return _read(whole[index] if labelled else whole[index]._replace(flow=None), size, read_truth)
+        files = whole[index] if labelled else whole[index]._replace(flow=None)
+        return _read(files, [read_frame(path, bits, full_range) for path in files.frames], size, read_truth)
 
     names = [files.name for files in whole]
     [(name, count)] = collections.Counter(names).most_common(1)
@@ -162,8 +174,13 @@ def unit_range(frames: UInt8[Array | np.ndarray, "t h w 3"]) -> Frames:
     return jnp.asarray(frames, jnp.float32) / 255
 
 
-def _read(files: Files, size: Size | None, read_truth: Callable[[Path], GroundTruth]) -> Example:
-    images = [read_image(path) for path in files.frames]
+def _spread(length: int, count: int) -> list[int]:
+    return np.unique(np.linspace(0, length - 1, count).round().astype(int)).tolist()
+
+
+def _read(
+    files: Files, images: list[np.ndarray], size: Size | None, read_truth: Callable[[Path], GroundTruth]
+) -> Example:
     truth = read_truth(files.flow) if files.flow and files.flow.exists() else None
     h, w = images[0].shape[:2]
     for path, array in zip([*files.frames, files.flow], [*images, truth and truth.flow], strict=True):

@@ -1,4 +1,4 @@
-"""Flow files: Middlebury's .flo, KITTI's 16-bit PNG, Freiburg's PFM and Spring's .flo5."""
+"""Flow files: Middlebury's .flo, KITTI's 16-bit PNG, Freiburg's PFM, Spring's .flo5 and NumPy's arrays."""
 
 import re
 from pathlib import Path
@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxflow.data.array_files import channels_last, read_array
 from jaxflow.data.images import check_size, decode
 from jaxflow.errors import InputError, check_choice
 from jaxflow.files import replacing
@@ -28,6 +29,7 @@ class GroundTruth(NamedTuple):
 def read_flow(path: str | Path) -> GroundTruth:
     path = Path(path)
     readers = {".flo": _read_flo, ".png": _read_kitti, ".pfm": _read_pfm, ".flo5": _read_flo5}
+    readers |= dict.fromkeys((".npy", ".npz"), _read_numpy)
     check_choice("flow format", path.suffix.lower(), readers)
     flow = readers[path.suffix.lower()](path)
     known = np.abs(flow) <= _UNKNOWN
@@ -78,6 +80,13 @@ def _read_flo5(path: Path) -> np.ndarray:
         raise InputError(f"{path} is missing, or is not a whole .flo5 file. Replace it.") from error
 
 
+def _read_numpy(path: Path) -> np.ndarray:
+    flow = channels_last(path, read_array(path, "flow"), (2,))
+    if flow.dtype.kind not in "fi":
+        raise InputError(f"{path} holds {flow.dtype} values, which have no sign. Save the flow as floats, in pixels.")
+    return flow.astype(np.float32)
+
+
 def _encode_flo(flow: np.ndarray) -> bytes:
     return _FLO_MAGIC + np.array(flow.shape[1::-1], "<i4").tobytes() + flow.tobytes()
 
@@ -86,6 +95,12 @@ def _read_kitti(path: Path) -> np.ndarray:
     pixels = decode(path, cv2.IMREAD_UNCHANGED)  # valid, v, u
     if pixels.dtype != np.uint16 or pixels.shape[2:] != (3,):
         raise InputError(f"{path} is not KITTI flow, which has three 16-bit channels. Use the original file.")
+    if pixels[..., 0].max() > 1:
+        cause = "Its channels are reversed" if pixels[..., 2].max() <= 1 else "It is some other image"
+        raise InputError(
+            f"{path} is not KITTI flow, whose third channel holds 0 or 1.\n"
+            f"{cause}: write u, v and valid as R, G and B, which for OpenCV is valid, v, u."
+        )
     flow = (pixels[..., :0:-1].astype(np.float32) - _KITTI_ZERO) / _KITTI_STEPS
     return np.where(pixels[..., :1] > 0, flow, np.float32(np.nan))
 

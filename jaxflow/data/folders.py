@@ -7,6 +7,8 @@ from pathlib import Path
 import natsort
 
 from jaxflow.data.dataset import Dataset, Files, from_files
+from jaxflow.data.frame_order import sequences
+from jaxflow.data.image_headers import check_format
 from jaxflow.data.images import IMAGE_SUFFIXES
 from jaxflow.errors import InputError
 
@@ -17,8 +19,15 @@ def listing(folder: Path, pattern: str = "*") -> list[Path]:
     return natsort.natsorted(visible, key=str)
 
 
-def images_in(folder: Path) -> list[Path]:
-    return [path for path in listing(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+def images_in(folder: Path, pattern: str = "*") -> list[Path]:
+    """An image in a format that is not read is refused, unless a converted copy lies beside it."""
+    paths = listing(folder, pattern)
+    images = [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
+    stems = {path.stem for path in images}
+    for path in paths:
+        if path.stem not in stems:
+            check_format(path)
+    return images
 
 
 def neighbours(frames: Sequence[Path], frame_count: int, prefix: str = "") -> list[Files]:
@@ -48,6 +57,9 @@ def require(examples: Sequence[Files], root: Path, layout: str) -> Sequence[File
     return examples
 
 
-def frames_folder(root: Path, frame_count: int) -> Dataset:
-    examples = neighbours(images_in(root), frame_count)
-    return from_files(require(examples, root, f"DIR/*.png, *.jpg or the like: {frame_count} frames or more"))
+def frames_folder(root: Path, frame_count: int, bits: int | None) -> Dataset:
+    """`root` is a folder, or a pattern such as DIR/left_*.png."""
+    root, pattern = (root.parent, root.name) if "*" in root.name and not root.is_dir() else (root, "*")
+    examples = [files for frames in sequences(images_in(root, pattern)) for files in neighbours(frames, frame_count)]
+    layout = f"DIR/{'*.png, *.jpg or the like' if pattern == '*' else pattern}: {frame_count} frames or more"
+    return from_files(require(examples, root, layout), bits=bits)

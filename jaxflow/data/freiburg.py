@@ -14,7 +14,7 @@ _CHAIRS_LIST = "FlyingChairs_train_val.txt"
 _CHAIRS_MARKS = {"train": "1", "val": "2"}
 
 
-def scene_flow(root: Path, frame_count: int, *, render_pass: str, scenes: str) -> Dataset:
+def scene_flow(root: Path, frame_count: int, bits: int | None, *, render_pass: str, scenes: str) -> Dataset:
     """Driving or FlyingThings3D, with both cameras and directions; the paper's sample has the first alone."""
     views = list(itertools.product(("left", "right"), ("Future", "Past")))
     images = root / f"frames_{render_pass}pass"
@@ -26,10 +26,10 @@ def scene_flow(root: Path, frame_count: int, *, render_pass: str, scenes: str) -
             for number, frames in numbered_runs(paths, frame_count, backwards=direction == "Past"):
                 flow = root / "optical_flow" / name / f"OpticalFlowInto{direction}_{number}_{camera[0].upper()}.pfm"
                 examples.append(Files(f"{name}/{number}", frames, flow))
-    return from_files(require(examples, root, f"DIR/{images.name}/{scenes}/left/NNNN.png"))
+    return from_files(require(examples, root, f"DIR/{images.name}/{scenes}/left/NNNN.png"), bits=bits)
 
 
-def chairs(root: Path, frame_count: int, *, part: str = "all") -> Dataset:
+def chairs(root: Path, frame_count: int, bits: int | None, *, part: str = "all") -> Dataset:
     if frame_count != 2:
         raise InputError(f"FlyingChairs has pairs, but the network needs {frame_count} frames. Choose other data.")
     data = root / "data"
@@ -42,4 +42,4 @@ def chairs(root: Path, frame_count: int, *, part: str = "all") -> Dataset:
             raise InputError(f"{root / _CHAIRS_LIST} must have a line of 1 or 2 for each sample. Download it again.")
         numbers = [number for number in numbers if marks[int(number) - 1] == _CHAIRS_MARKS[part]]
     examples = [Files(n, [data / f"{n}_img1.ppm", data / f"{n}_img2.ppm"], data / f"{n}_flow.flo") for n in numbers]
-    return from_files(require(examples, root, "DIR/data/NNNNN_img1.ppm, NNNNN_img2.ppm, NNNNN_flow.flo"))
+    return from_files(require(examples, root, "DIR/data/NNNNN_img1.ppm, NNNNN_img2.ppm, NNNNN_flow.flo"), bits=bits)

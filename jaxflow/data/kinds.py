@@ -25,7 +25,7 @@ from jaxflow.errors import InputError, check_choice
 PROCEDURAL_SIZE = (128, 256)
 _PROCEDURAL_COUNT = 200
 
-_Opener: TypeAlias = Callable[[Path, int], Dataset]
+_Opener: TypeAlias = Callable[[Path, int, int | None], Dataset]
 
 
 def _parts(kind: str, opener: Callable[..., Dataset], parts: str, **settings: Any) -> dict[str, _Opener]:
@@ -67,7 +67,10 @@ _STORED_KINDS: dict[str, _Opener] = {
 
 
 def open_dataset(description: str, *, size: Size | None = None, frame_count: int = 2) -> Dataset:
-    """The dataset KIND:PATH, or procedural:SEED[,COUNT], with its frames stretched to `size` if one is given."""
+    """The dataset KIND:PATH, or procedural:SEED[,COUNT], with its frames stretched to `size` if one is given.
+
+    KIND:PATH,bits=N says how many bits are in use in 16-bit or float frames that do not state their range.
+    """
     kind, colon, place = description.partition(":")
     if not colon:
         raise InputError(f"Give data as KIND:PATH, such as kitti2015:DIR or video:FILE, not {description!r}.")
@@ -77,8 +80,20 @@ def open_dataset(description: str, *, size: Size | None = None, frame_count: int
     if kind == "procedural":
         dataset = _procedural(place, frame_count)
     else:
-        dataset = _STORED_KINDS[kind](Path(place).expanduser(), frame_count)
+        place, bits = _split_bits(place)
+        dataset = _STORED_KINDS[kind](Path(place).expanduser(), frame_count, bits)
+        if bits:
+            dataset = dataclasses.replace(dataset, source=(f"bits={bits}", *dataset.source))
     return dataclasses.replace(dataset, size=size or dataset.size, label=description, source=(kind, *dataset.source))
+
+
+def _split_bits(place: str) -> tuple[str, int | None]:
+    path, separator, bits = place.rpartition(",bits=")
+    if not separator:
+        return place, None
+    if bits not in map(str, range(8, 17)):
+        raise InputError(f"Give bits=8 to bits=16 after {path}, not bits={bits}.")
+    return path, int(bits)
 
 
 def _procedural(choice: str, frame_count: int) -> Dataset:

@@ -17,7 +17,9 @@ _RAW_LAYOUT = (
 )
 
 
-def kitti_flow(root: Path, frame_count: int, *, cameras: tuple[str, ...], split: str = "training") -> Dataset:
+def kitti_flow(
+    root: Path, frame_count: int, bits: int | None, *, cameras: tuple[str, ...], split: str = "training"
+) -> Dataset:
     """A flow benchmark. Each scene comes from the first of the camera folders that has it.
 
     Frames 10 and 11 are the labelled pair. Frame 09 comes with the multi-view extension.
@@ -34,10 +36,10 @@ def kitti_flow(root: Path, frame_count: int, *, cameras: tuple[str, ...], split:
         )
         for scene, folder in sorted(folders.items())
     ]
-    return from_files(require(examples, root, f"DIR/{split}/{cameras[0]}/NNNNNN_10.png, NNNNNN_11.png"))
+    return from_files(require(examples, root, f"DIR/{split}/{cameras[0]}/NNNNNN_10.png, NNNNNN_11.png"), bits=bits)
 
 
-def kitti_raw(root: Path, frame_count: int) -> Dataset:
+def kitti_raw(root: Path, frame_count: int, bits: int | None) -> Dataset:
     """Each colour camera of each drive is a sequence, whether as downloaded or as the paper prepares it."""
     examples = []
     for drive in listing(root, "*/*_drive_*_sync"):
@@ -49,7 +51,7 @@ def kitti_raw(root: Path, frame_count: int) -> Dataset:
                 examples += neighbours(moving, frame_count, f"{drive.name}_{camera}/")
     for sequence in listing(root, "*_drive_*_sync_0[23]"):
         examples += neighbours(images_in(sequence), frame_count, f"{sequence.name}/")
-    return from_files(require(examples, root, _RAW_LAYOUT), RAW_SIZE)
+    return from_files(require(examples, root, _RAW_LAYOUT), RAW_SIZE, bits=bits)
 
 
 def _with_gaps(frames: list[Path]) -> list[Path]:

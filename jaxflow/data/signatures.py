@@ -6,9 +6,10 @@ from pathlib import Path
 
 import h5py
 
-from jaxflow.data.images import claimed_size
+from jaxflow.data.image_headers import read_header
 
 _PNG_HEADER = 26  # bytes, up to the size and the colour type
+_JPEG_START = b"\xff\xd8"
 
 
 def file_signature(path: Path) -> Hashable:
@@ -20,8 +21,8 @@ def file_signature(path: Path) -> Hashable:
         end = file.read()
     if suffix == ".png":
         return start, end
-    if suffix in (".jpg", ".jpeg"):
-        return claimed_size(path), end
+    if start.startswith(_JPEG_START):
+        return read_header(path).size, end
     if suffix == ".flo5":
         try:
             with h5py.File(path) as file:  # which compares the length with the header

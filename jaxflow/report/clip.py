@@ -4,17 +4,15 @@ import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import cv2
 import numpy as np
 
-from jaxflow.arrays import size_of
 from jaxflow.data.dataset import Dataset, unit_range
 from jaxflow.data.images import to_bytes
 from jaxflow.data.loader import prefetch
+from jaxflow.data.video import write_video
 from jaxflow.defenses import Pipeline
 from jaxflow.evaluation.scoring import full_precision, pose_key
 from jaxflow.evaluation.views import View, make_view
-from jaxflow.files import replacing
 from jaxflow.report.colours import colour_scale
 from jaxflow.report.pictures import flow_picture
 from jaxflow.threats import Perturbation
@@ -36,15 +34,11 @@ def clip_views(pipeline: Pipeline, threat: Perturbation, dataset: Dataset, seed:
 def write_clip(path: Path, views: Iterator[tuple[View, ...]], advance: Callable) -> None:
     """One colour scale, that of the first clean flow, holds throughout."""
     first = next(views)
-    scale, (h, w) = colour_scale([first[0].flow]), size_of(first[0].frame)
-    with replacing(path) as draft:
-        writer = cv2.VideoWriter(str(draft), cv2.VideoWriter.fourcc(*"mp4v"), _FRAME_RATE, (2 * w, 2 * h))
-        if not writer.isOpened():
-            raise OSError(f"OpenCV cannot write {path}. Set --config.clip_pairs=0 to go without the clip.")
-        try:
-            for pair in itertools.chain([first], views):
-                columns = [np.vstack([view.frame, to_bytes(flow_picture(view, scale))]) for view in pair]
-                writer.write(cv2.cvtColor(np.hstack(columns), cv2.COLOR_RGB2BGR))
-                advance()
-        finally:
-            writer.release()
+    scale = colour_scale([first[0].flow])
+
+    def pictures() -> Iterator[np.ndarray]:
+        for pair in itertools.chain([first], views):
+            yield np.hstack([np.vstack([view.frame, to_bytes(flow_picture(view, scale))]) for view in pair])
+            advance()
+
+    write_video(path, pictures(), _FRAME_RATE)

@@ -8,6 +8,7 @@ import pytest
 from jaxflow import InputError
 from jaxflow.data import open_dataset, write_flow
 from jaxflow.data.loader import prefetch, training_index
+from tests.data.videos import encode
 
 
 def write_frame(path, level, size=(8, 12)):
@@ -21,12 +22,8 @@ def levels(dataset):
 
 
 def write_video(path, count):
-    writer = cv2.VideoWriter(
-        str(path), cv2.VideoWriter_fourcc(*("mp4v" if path.suffix == ".mp4" else "FFV1")), 10, (64, 48)
-    )
-    for number in range(count):
-        writer.write(np.full((48, 64, 3), number % 256, np.uint8))
-    writer.release()
+    frames = [np.full((48, 64, 3), number % 256, np.uint8) for number in range(count)]
+    encode(path, frames, "mpeg4") if path.suffix == ".mp4" else encode(path, frames, "ffv1", pixels="bgr0")
 
 
 @pytest.fixture

@@ -81,3 +81,30 @@ def test_a_cut_flo_is_refused(tmp_path):
     (tmp_path / "cut.flo").write_bytes(b"PIEH" + struct.pack("<ii", 10**9, 10**9) + bytes(16))
     with pytest.raises(InputError, match=r"cut\.flo is not a whole"):
         read_flow(tmp_path / "cut.flo")
+
+
+def test_kitti_flow_with_reversed_channels_is_refused(tmp_path):
+    write_flow(tmp_path / "flow.png", np.ones((4, 5, 2)))
+    cv2.imwrite(str(tmp_path / "flow.png"), cv2.imread(str(tmp_path / "flow.png"), cv2.IMREAD_UNCHANGED)[..., ::-1])
+    with pytest.raises(InputError, match=r"third channel holds 0 or 1\.\nIts channels are reversed"):
+        read_flow(tmp_path / "flow.png")
+
+
+@pytest.mark.parametrize("layout", [lambda x: x, lambda x: x[None], lambda x: x.transpose(2, 0, 1)[None]])
+def test_flow_is_read_from_numpys_files(layout, tmp_path):
+    flow = np.random.default_rng(0).normal(size=(5, 7, 2)).astype(np.float32)
+    np.save(tmp_path / "a.npy", layout(flow).astype(float))
+    np.savez(tmp_path / "alone.npz", layout(flow))
+    np.savez_compressed(tmp_path / "named.npz", time=np.zeros(3), flow=layout(flow))
+    for name in ("a.npy", "alone.npz", "named.npz"):
+        np.testing.assert_array_equal(read_flow(tmp_path / name).flow, flow, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [({"u": GREY, "v": GREY}, "none is called 'flow'"), ({"flow": COLOUR}, "2 channels"), ({"flow": "a"}, "numbers")],
+)
+def test_arrays_that_are_no_flow_are_refused(arrays, message, tmp_path):
+    np.savez(tmp_path / "a.npz", **arrays)
+    with pytest.raises(InputError, match=message):
+        read_flow(tmp_path / "a.npz")
