@@ -25,10 +25,12 @@ from jaxflow.data import open_dataset, read_flow, read_image, write_flow
 from jaxflow.runs.store import read_views
 from jaxflow.weights.checkpoint import read_checkpoint, write_checkpoint
 from tests.data.test_benchmarks import write_flo5, write_pfm
+from tests.data.videos import encode, moving
 from tests.weights.test_checkpoint import CONTAINERS, zipped
 
 STORED = pathlib.Path(__file__).parent / "runs/format1"
 VIDEOS = pathlib.Path(__file__).parent / "data"
+PATCHES = pathlib.Path(__file__).parent / "threats/patches"
 SPARE_BYTES, SECONDS = 2**30, 20
 EXTREMES = [
     b"\xff\xff\xff\x7f",
@@ -66,6 +68,8 @@ def targets(folder):
     write_flow(folder / "a.flo", flow)
     write_flow(folder / "a.png", flow)
     write_pfm(folder / "a.pfm", flow)
+    np.save(folder / "a.npy", flow)
+    np.savez_compressed(folder / "a.npz", flow=flow)
     write_flo5(folder / "a.flo5", flow)
     write_checkpoint(folder / "a.safetensors", {"weight": flow, "bias": flow[0]})
     drive = folder / "raw/2011_09_26/2011_09_26_drive_0001_sync"
@@ -75,7 +79,7 @@ def targets(folder):
         shutil.copy(folder / "a.png", drive / f"image_02/data/{number:010}.png")
     work = shutil.copytree(STORED / "sweep", folder / "sweep")
 
-    sound = [(folder / f"a.{kind}", None, read_flow) for kind in ("flo", "png", "pfm", "flo5")]
+    sound = [(folder / f"a.{kind}", None, read_flow) for kind in ("flo", "png", "pfm", "flo5", "npy", "npz")]
     sound += [(folder / "a.safetensors", None, convert), (folder / "p.npy", array.getvalue(), load_patch)]
     sound += [(folder / path.name, path.read_bytes(), convert) for path in CONTAINERS.glob("*.pth*")]
     sound += [(folder / "p.png", cv2.imencode(".png", pixels)[1].tobytes(), load_patch)]
@@ -83,8 +87,12 @@ def targets(folder):
     sound += [(work / "views.npz", None, read_views), (work / "results.json", None, lambda _: load_results(work))]
     for suffix in (".png", ".jpg", ".ppm", ".bmp", ".tif", ".webp"):
         sound.append((folder / f"image{suffix}", cv2.imencode(suffix, pixels[..., :3])[1].tobytes(), read_image))
-    for name in ("trimmed.mp4", "skipping.webm"):
-        sound.append((folder / name, (VIDEOS / name).read_bytes(), lambda path: open_dataset(f"video:{path}")[-1]))
+    sound += [(folder / "float.tif", cv2.imencode(".tif", pixels[..., 0] / np.float32(255))[1].tobytes(), read_image)]
+    sound += [(folder / "patch.pt", (PATCHES / "tensor.pt").read_bytes(), load_patch)]
+    videos = [VIDEOS / "trimmed.mp4", VIDEOS / "skipping.webm"]
+    videos += [encode(folder / f"clip.{kind}", moving(20), options={"g": "5"}) for kind in ("ts", "flv", "avi")]
+    for video in videos:
+        sound.append((folder / video.name, video.read_bytes(), lambda path: open_dataset(f"video:{path}")[-1]))
     for path, content, read in sound:
         content = content or path.read_bytes()
         yield path, lambda rng, content=content: damaged(content, rng), read

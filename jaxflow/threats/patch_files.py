@@ -4,18 +4,21 @@ import contextlib
 import json
 from pathlib import Path
 
-import cv2
 import numpy as np
 import PIL.Image
 from jaxtyping import Array, Float
 from PIL.PngImagePlugin import PngInfo
 
 from jaxflow.arrays import Patch
-from jaxflow.data.images import check_size, decode, write_image
-from jaxflow.errors import InputError, one_line
+from jaxflow.data.array_files import channels_last, holds_array, read_array
+from jaxflow.data.images import fills_16_bits, read_pixels, write_image
+from jaxflow.errors import InputError
 from jaxflow.threats.patterns import BilinearPatch, disc_patch, with_pose
 
 _POSE = "jaxflow pose"  # the key of a text chunk
+# How far training may leave [0, 1]; values beyond that are on another scale. The code of Ranjan et al., whose files
+# have no suffix, takes two steps of up to 2 after it last clips.
+_OVERSHOOT, _RANJAN_OVERSHOOT = 0.5, 4.0
 
 
 def save_patch(path: str | Path, patch: Float[Array | np.ndarray, "rows columns channels"]) -> None:
@@ -26,16 +29,14 @@ def save_patch(path: str | Path, patch: Float[Array | np.ndarray, "rows columns 
 
 
 def load_patch(path: str | Path, protocol: str = "wacv") -> Patch:
-    """Read an image or a .npy array. One without alpha gets the protocol's disc, and one from elsewhere its pose."""
+    """Read an image or an array. One without alpha gets the protocol's disc, and one from elsewhere its pose."""
     path, pose = Path(path), None
-    if path.suffix.lower() == ".npy":
+    if path.suffix.lower() == ".npy" or holds_array(path):
         values = _read_array(path)
     else:
         values = _read_picture(path)
-        with PIL.Image.open(path) as picture:
+        with contextlib.suppress(PIL.UnidentifiedImageError), PIL.Image.open(path) as picture:  # as for a float TIFF
             pose = picture.info.get(_POSE) or _pose_in_format1(path.absolute())
-    if np.issubdtype(values.dtype, np.unsignedinteger):
-        values = values / np.iinfo(values.dtype).max
     patch = as_patch(values, str(path), protocol)
     return with_pose(patch, pose == "coarse" if pose else protocol == "wacv")
 
@@ -66,18 +67,17 @@ def _pose_in_format1(path: Path) -> str | None:
 
 
 def _read_picture(path: Path) -> np.ndarray:
-    pixels = np.atleast_3d(decode(path, cv2.IMREAD_UNCHANGED))
-    return pixels[..., {1: [0, 0, 0], 2: [0, 0, 0, 1], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[pixels.shape[-1]]]
+    pixels, white = read_pixels(path, alpha=True)
+    if white is None and pixels[..., :3].any() and not fills_16_bits(pixels):
+        raise InputError(f"The patch {path} has 16 bits, but its values end at {pixels.max()}. Save it with 8 bits.")
+    return pixels / (white or np.iinfo(pixels.dtype).max)
 
 
 def _read_array(path: Path) -> np.ndarray:
-    try:
-        values = np.lib.format.open_memmap(path, "r")  # mapped, so a false header allocates nothing
-    except Exception as error:  # NumPy parses the header as Python, which can raise any type.
-        raise InputError(f"Cannot read the patch {path} as an array of numbers: {one_line(error)}.") from error
-    if values.ndim == 4 and len(values) == 1:  # as the PyTorch code of both papers stores it
-        values = np.moveaxis(values[0], 0, -1)
-    if values.ndim != 3 or values.shape[-1] not in (3, 4) or values.dtype.kind not in "fuib":
-        raise InputError(f"The patch {path} must be [H, W, 3 or 4] or [1, 3 or 4, H, W], not {list(values.shape)}.")
-    check_size(path, values.shape[:2])
-    return np.asarray(values)
+    values = channels_last(path, read_array(path, "patch"), (3, 4))
+    if values.dtype.kind == "u":
+        return values / np.iinfo(values.dtype).max
+    values = values.astype(np.float64)
+    # The papers' code saves the values that it trained, and clips them only when it applies the patch.
+    overshoot = _OVERSHOOT if path.suffix else _RANJAN_OVERSHOOT
+    return values.clip(0, 1) if (np.abs(values - 0.5) <= 0.5 + overshoot).all() else values
