@@ -31,7 +31,10 @@ class VideoReader:
         keys = key_frames(path)
         self._first_packet = keys[0].packet if keys else 0  # a recording may begin between two key frames
         self._packets: list[int | None] = []  # of each frame
-        for frame in self._decode(self._from_start()):
+        packets = self._from_start()
+        if self._stream.codec_context.name == "h264":  # whose threads may hand a frame over before it is marked corrupt
+            self._stream.codec_context.thread_count = 1
+        for frame in self._decode(packets):
             if frame.is_corrupt:
                 raise damaged(path, f"frame {len(self)} cannot be decoded")
             if not self._packets:
@@ -41,8 +44,8 @@ class VideoReader:
         shown = (key for key in keys if key.packet in self._numbers and key.time is not None)
         self._keys = {self._numbers[key.packet]: key for key in shown}
         self._key_numbers = sorted(self._keys)
-        self._position = len(self)  # the number of the frame that the decoder gives next
-        self._decoded: Iterator[av.VideoFrame] = iter(())
+        self._decoded = self._decode(self._from_start())
+        self._position = 0  # the number of the frame that the decoder gives next
         self._recent: collections.OrderedDict[int, np.ndarray] = collections.OrderedDict()
         self._lock = threading.Lock()
 

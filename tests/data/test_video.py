@@ -71,7 +71,7 @@ def test_a_recording_that_begins_between_key_frames_is_read_from_the_next(tmp_pa
     np.testing.assert_array_equal(dataset.frames(0)[0], decoded(whole)[99 - len(dataset)])
 
 
-@pytest.mark.parametrize("name", VIDEOS)
+@pytest.mark.parametrize("name", [name for name in VIDEOS if name != "timeless.h264"])  # there, zeros are padding
 def test_a_video_whose_middle_is_zeroed_is_refused_each_time(name, tmp_path, capfd):
     content = bytearray((path := make(tmp_path, name)).read_bytes())
     fifth = len(content) // 5
@@ -82,6 +82,17 @@ def test_a_video_whose_middle_is_zeroed_is_refused_each_time(name, tmp_path, cap
         with pytest.raises(InputError, match=f"{name} is damaged"):
             open_dataset(f"video:{path}")
     assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["index_first.mp4", "part2.ts"])
+def test_damage_that_a_decoder_would_conceal_is_refused(name, tmp_path):
+    with av.open(str(path := make(tmp_path, name))) as container:
+        key = [packet for packet in container.demux(video=0) if packet.is_keyframe][3]
+    content = bytearray(path.read_bytes())
+    content[key.pos + 200 : key.pos + 360] = bytes(160)
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="damaged"):
+        open_dataset(f"video:{path}")
 
 
 @pytest.mark.parametrize("name", ["sound.mkv", "late.mkv", "sound.flv", "index_first.mp4", "lossless.avi"])
