@@ -19,7 +19,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -97,7 +97,7 @@ def check_parity(name: str) -> dict[str, Any]:
     frames = reference.unit_range(wanted["frames"])
     with full_precision():
         # Each program runs once, so the search for its quickest kernels would not pay.
-        program = reference.flow_and_gradient.lower(network, frames).compile({"xla_gpu_autotune_level": 0})
+        program = reference.flow_and_gradient.lower(network, frames).compile({"xla_gpu_autotune_level": cast(Any, 0)})
         flow, gradient = program(network, frames)
     flow_error = reference.relative_error(flow, wanted["flow"])
     gradient_error = reference.relative_error(gradient[:, ::4, ::4], wanted["grad"])
@@ -140,8 +140,8 @@ def damage(precision: str, sizes: Sizes) -> dict[str, Any]:
     options: dict[str, Any] = {"size": sizes.frames} if TOY.value else {}
     options |= {"patch_size": min(sizes.patch, 32), "steps": sizes.trained_steps, "precision": precision}
     options |= {"grid": {"seed": [0, 1, 2, 3]}, "eval_grid": {"defense": ["none"]}, "callback": silent}
-    table = jaxflow.sweep("flownetc_mini", "procedural:1", "procedural:2,32", **options).table
-    errors = table.groupby("patch_seed")["attacked_scene_epe"].mean()
+    results: Any = jaxflow.sweep("flownetc_mini", "procedural:1", "procedural:2,32", **options)
+    errors = results.table.groupby("patch_seed")["attacked_scene_epe"].mean()
     return {"precision": precision, "scene EPE (px)": ", ".join(f"{error:.1f}" for error in errors)}
 
 
