@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 _RESAMPLES = 2000
+_MOST_KEPT = 2000  # pairs, whose weights in all resamples take 32 MB
 
 
 class Estimate(NamedTuple):
@@ -20,8 +21,15 @@ class Estimate(NamedTuple):
 def estimate(values: Float[np.ndarray, "seeds pairs"]) -> Estimate:
     seeds, pairs = values.shape
     deviation = float(values.mean(1).std(ddof=1)) if seeds > 1 else None
-    low, high = np.percentile(_resampling(pairs) @ values.mean(0), [2.5, 97.5])
+    low, high = np.percentile(_resampled_means(values.mean(0)), [2.5, 97.5])
     return Estimate(float(values.mean()), deviation, (float(low), float(high)) if pairs > 1 else None, seeds, pairs)
+
+
+def _resampled_means(values: Float[np.ndarray, " pairs"]) -> Float[np.ndarray, " resamples"]:
+    if (pairs := len(values)) <= _MOST_KEPT:  # A report may have thousands of cells, which then share the draws.
+        return _resampling(pairs) @ values
+    rng = np.random.default_rng(0)
+    return np.array([values[rng.integers(pairs, size=pairs)].mean() for _ in range(_RESAMPLES)])
 
 
 @functools.lru_cache(maxsize=2)

@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+import pandas as pd
+
 from jaxflow.defaults import PROTOCOLS
 from jaxflow.evaluation.results import ResultData, as_text
 from jaxflow.files import write_csv, write_text
@@ -17,6 +19,7 @@ from jaxflow.report.summary import LEGEND, settings_summary, summaries
 from jaxflow.report.tables import Table
 
 _LONGEST_PRINTED = 40  # rows
+_ROWS_AT_ONCE = 10_000
 
 
 class Report:
@@ -39,8 +42,7 @@ class Report:
         return "\n\n".join([*map(str, texts), "\n".join(self.notes)]).strip()
 
     def write(self, folder: Path) -> None:
-        scores = self.results.table.astype(object)
-        write_csv(folder / "results.csv", scores.columns.tolist(), scores.where(scores.notna(), None).values.tolist())
+        _write_scores(folder / "results.csv", self.results.table)
         if (audit := self.results.audit) and audit.errors:
             truth = "ground truth" if audit.own_error is None else "undefended flow"
             verdict = {"verdict": audit.verdict, **audit.errors, "against": truth, "reason": audit.reason}
@@ -62,3 +64,12 @@ class Report:
         appendix = [*(runs.table for runs in self.runs), Table("The setup of the scoring", ["field", "values"], rows)]
         title, tables = f"{', '.join(listed['network'])} on {', '.join(kinds)}", [s.table for s in self.summaries]
         write_page(folder / "report.html", title, [*self.notes, LEGEND, *protocols], tables, pictures, appendix)
+
+
+def _write_scores(path: Path, scores: pd.DataFrame) -> None:
+    """A part at a time, since Python's objects take many times the memory of the table."""
+    parts = (
+        scores.iloc[start : start + _ROWS_AT_ONCE].astype(object) for start in range(0, len(scores), _ROWS_AT_ONCE)
+    )
+    rows = (row for part in parts for row in part.where(part.notna(), None).values.tolist())
+    write_csv(path, scores.columns.tolist(), rows)
