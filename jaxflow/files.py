@@ -2,20 +2,28 @@
 
 import contextlib
 import csv
-import io
+import itertools
 import os
+import site
+import sysconfig
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pooch
 
+_INSTALLED = (Path(__file__).parent, sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def cache_folder() -> Path:
     """The home of downloaded weights and compiled programs."""
     return Path(os.environ.get("JAXFLOW_CACHE") or pooch.os_cache("jaxflow")).expanduser()
+
+
+def is_users(file: str | None) -> bool:
+    """Whether a file is neither Python's, nor an installed package's, nor jaxflow's."""
+    return bool(file) and not any(Path(str(file)).is_relative_to(str(folder)) for folder in _INSTALLED)
 
 
 @contextlib.contextmanager
@@ -43,6 +51,5 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
             return f"{cell:.7g}"
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 
-    text = io.StringIO()
-    csv.writer(text).writerows(map(as_text, row) for row in (header, *rows))
-    write_text(path, text.getvalue())
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows(map(as_text, row) for row in itertools.chain([header], rows))

@@ -27,7 +27,7 @@ set -eu
 RAW=raw KITTI=DIR SLURM_ARRAY_TASK_ID=0
 jaxflow() { printf '%s\0' jaxflow "$@"; echo; }
 python() { printf '%s\0' "$@"; echo; }
-srun() { shift 2; "$@"; }
+srun() { while [[ $1 == --* ]]; do shift; done; "$@"; }
 gcloud() { local last="${@: -1}"; eval "${last#--command=}"; }
 for tool in python3 pip pytest ruff mypy lint-imports cd .; do eval "$tool() { :; }"; done
 """

@@ -32,5 +32,5 @@ def call(command: str, operands: Sequence[str], options: dict[str, Any]) -> obje
         case _:
             results = getattr(jaxflow, command)(workdir=workdir, **options)
     if results is None:
-        return "This shard is done. Others are still at work, and the last one writes the report."
+        return "This shard is done. The last one writes the report; if one has died, run the same command again."
     return f"{results}\n\nWrote {workdir / 'report.html'}, with results.csv, tables and figures beside it."

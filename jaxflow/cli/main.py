@@ -88,6 +88,7 @@ def _execute(name: str, arguments: Sequence[str]) -> None:
         raise InputError(f"{name} needs --workdir=DIR, the folder for its results.")
 
     logging.basicConfig(format="%(levelname)s: %(message)s")  # before a library's import sets its own
+    logging.getLogger("jaxflow").setLevel(logging.INFO)
     if not sys.stderr.isatty():  # a job's log would get ten lines a second
         os.environ.setdefault("TQDM_MININTERVAL", "30")
     from jaxflow.cli import calls, process  # JAX and tqdm are imported only now

@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxflow.arrays import Features, Flow, FlowFunction, Frames, Mask, Size, size_of
 from jaxflow.defenses import bpda
+from jaxflow.defenses.failures import CodeError
 from jaxflow.defenses.wrapping import parameters_of, takes_frames
 from jaxflow.errors import InputError
 from jaxflow.networks.network import Network
@@ -68,6 +69,11 @@ class Pipeline:
     def check_features(self) -> None:
         if not self.has_features:
             raise InputError("The distance features is for RAFT, RAFT-small and GMA. Choose cosine, epe or mse.")
+
+    def check_defense(self, frames: Frames, key: PRNGKeyArray | None = None, clean: Frames | None = None) -> None:
+        """Blame the defense for a flow that is not finite, if its own output is not."""
+        if self.defense is not None and not jnp.isfinite(self.defended(frames, key, clean)).all():
+            raise CodeError(self.defense, "NaN")
 
     def check_memory(self, size: Size, at_once: int = 1, device: Any = None) -> None:
         """Refuse frames whose flows would not fit. On a CPU the system would kill the process without a word."""
@@ -136,7 +142,9 @@ class StaticFunction:
 
 @jax.jit(static_argnums=2)
 def _estimate(network: FlowFunction, frames: Array, margins: Margins) -> Array:
-    return crop(network(frames), margins)
+    if (flow := network(frames)).shape != (wanted := (*size_of(frames), 2)):
+        raise CodeError(network, f"the shape {list(flow.shape)}, not {list(wanted)}")
+    return crop(flow, margins)
 
 
 def _as_pytree(function: Any) -> Any:

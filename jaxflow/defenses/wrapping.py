@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxflow.errors import InputError
+from jaxflow.defenses.failures import CodeError
 from jaxflow.ops.host import call_on_host
 
 
@@ -27,22 +27,24 @@ def on_host(
             the generator that `function` got, in the same state. By default the cotangent passes straight through.
     """
 
-    def checked(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    def checked(function: Callable[..., np.ndarray], finite: bool = False) -> Callable[..., np.ndarray]:
         random = "rng" in parameters_of(function)
 
         def call(seed: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
             keywords = {"rng": np.random.default_rng(seed)} if random else {}
             result = np.asarray(function(*(array.copy() for array in arrays), **keywords))  # it may write in place
             if result.shape != arrays[0].shape or result.dtype.kind != "f":
-                wanted = list(arrays[0].shape)
-                raise InputError(f"it returned {result.dtype}{list(result.shape)}, not floats in [0, 1] of {wanted}")
+                found, wanted = f"{result.dtype}{list(result.shape)}", list(arrays[0].shape)
+                raise CodeError(function, f"{found}, not floats in [0, 1] of {wanted}")
+            if finite and not np.isfinite(result).all():
+                raise CodeError(function, "NaN or infinity")
             return result
 
         return call
 
     @jax.custom_vjp
     def defend(image: Array, seed: Array) -> Array:
-        return call_on_host(checked(function), image, seed, image)
+        return call_on_host(checked(function, finite=True), image, seed, image)
 
     def pull_back(kept: tuple[Array, Array], cotangent: Array) -> tuple[Array, None]:
         image, seed = kept

@@ -201,7 +201,7 @@ class Execution:
     )
     eval_batch: int | None = option(None, "Flows that scoring computes at once. Unset: 4; 1 on a CPU.", _COUNT)
     share: Pair | None = option(None, "INDEX/COUNT: do this shard of the grid, as one job of an array.")
-    distributed: bool = option(False, "Take the shard from jax.distributed, which detects TPU pods, Slurm and MPI.")
+    distributed: bool = option(False, "Take the shard from Slurm, Open MPI or a TPU pod.")
     coordinator: str | None = option(None, "HOST:PORT of the first process, to start jax.distributed with --share.")
 
 

@@ -18,6 +18,7 @@ from jaxflow.data.dataset import Dataset, Example, unit_range
 from jaxflow.data.flow_files import GroundTruth
 from jaxflow.data.loader import prefetch
 from jaxflow.defenses import Pipeline
+from jaxflow.defenses.failures import naming_pairs
 from jaxflow.descriptions import Placement
 from jaxflow.errors import InputError
 from jaxflow.evaluation.metrics import attacked_error, clean_errors, robustness_error, scene_error
@@ -43,6 +44,10 @@ class Score(NamedTuple):
     attacked_epe: float | None  # None without either
     attacked_scene_epe: float | None  # likewise
 
+    @property
+    def is_finite(self) -> bool:
+        return all(math.isfinite(value) for value in self[3:] if value is not None)
+
 
 MEASURES = Score._fields[3:]
 
@@ -60,7 +65,7 @@ class Scores(NamedTuple):
     def checked(self) -> "Scores":
         """Refuse a flow that is not finite, since no mean or verdict over it would be right."""
         for score in self.scores:
-            if not all(math.isfinite(value) for value in score[3:] if value is not None):
+            if not score.is_finite:
                 raise InputError(
                     f"The flow of the pair {score.example} is NaN or infinite with the defense {score.defense}.\n"
                     "Mend the defense or the network for such frames."
@@ -126,9 +131,10 @@ def score_examples(
             for perturbation in perturbations.values():
                 perturbation.threat.check(size)
             for pipeline in own_pipelines.values():
-                check_memory(pipeline, size, len(perturbations), batch_size, turn)
+                with naming_pairs([example.name], tracing=True):
+                    check_memory(pipeline, size, len(perturbations), batch_size, turn)
             checked_sizes.add(size)
-        with jax.default_device(devices[turn]), full_precision():
+        with jax.default_device(devices[turn]), full_precision(), naming_pairs([example.name], tracing=True):
             # Bound to the device, or the network would compile again for a defense that holds arrays.
             example = example._replace(frames=jax.device_put(example.frames, devices[turn]))
             key = pose_key(seed, example.name)
@@ -164,7 +170,7 @@ def _score_example(
     batch_size: int,
     with_views: bool,
 ) -> Scores:
-    frames, pending, views = unit_range(example.frames), [], {}
+    frames, pending, views, given = unit_range(example.frames), [], {}, {}
     truth = example.truth if example.truth is not None and example.truth.valid.any() else None
     on_device, needs_flow = jax.device_put(truth), any(p.threat.needs_flow for p in perturbations.values())
     for defense, pipeline in pipelines.items():
@@ -172,6 +178,7 @@ def _score_example(
         flows = {NO_PATCH: pipeline(frames, key, frames)} if needs_flow else {}
         attacked = {NO_PATCH: (frames, jnp.ones(size_of(frames), bool))}
         attacked |= {name: one.apply(frames, key, flows.get(NO_PATCH)) for name, one in perturbations.items()}
+        given[defense] = attacked
         rest = {name: inputs for name, (inputs, _) in attacked.items() if name not in flows}
         flows.update(zip(rest, _flows(pipeline, [*rest.values()], key, frames, batch_size), strict=True))
         clean = flows[NO_PATCH]
@@ -186,7 +193,11 @@ def _score_example(
         for name, (inputs, visible) in attacked.items() if with_views else ():
             views[defense, name] = make_view(pipeline.defended(inputs, key, frames)[-2], flows[name], visible, truth)
     # Fetched only now, so that the device has the whole example queued.
-    return Scores([Score(example.name, *row[:2], *jax.tree.map(float, row[2])) for row in pending], views)
+    scores = [Score(example.name, *row[:2], *jax.tree.map(float, row[2])) for row in pending]
+    for score in (score for score in scores if not score.is_finite):
+        for patch in (NO_PATCH, score.patch):
+            pipelines[score.defense].check_defense(given[score.defense][patch][0], key, frames)
+    return Scores(scores, views)
 
 
 def _flows(pipeline: Pipeline, inputs: Sequence[Array], key: PRNGKeyArray, clean: Array, most: int) -> Iterator[Flow]:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -16,9 +17,10 @@ from jaxflow.arrays import Patch, size_of
 from jaxflow.attack.objective import Objective, patch_objective
 from jaxflow.attack.optimizers import parameters_of, stack_settings
 from jaxflow.attack.step import RunState, StepCounter, first_state
-from jaxflow.data.dataset import Dataset
+from jaxflow.data.dataset import Dataset, unit_range
 from jaxflow.data.loader import prefetch, training_index
 from jaxflow.defenses import Pipeline
+from jaxflow.defenses.failures import naming_pairs
 from jaxflow.descriptions import Attack, Setting, Training
 from jaxflow.descriptions.components import protocol_values
 from jaxflow.errors import InputError
@@ -140,7 +142,8 @@ class Trainer:
                     some = waiting[start : start + self.layout.seeds]
                     folders = [checkpoints / str(seed) for seed in some] if checkpoints else []
                     batch = self.batch_of(some, [restore_state(folder, step) for folder in folders if step])
-                    self._run(batch, some, folders, checkpoint_seconds, advance)
+                    with naming_pairs(functools.partial(self._pairs_at_work, batch, some)):
+                        self._run(batch, some, folders, checkpoint_seconds, advance)
                     yield from map(self._results, some, batch.states())
 
     def batch_of(self, seeds: Sequence[int], states: Sequence[State] = ()) -> RunBatch:
@@ -180,6 +183,8 @@ class Trainer:
         try:
             for pixels in prefetch(read, range(first, self.steps)):
                 self._step(batch, pixels)
+                if math.isnan(batch.loss or 0):  # of the step before this one
+                    self._check_defense(self._examples(seeds, batch.step - 2))
                 advance(len(seeds), batch.loss)
                 if folders and time.monotonic() - saved >= seconds:
                     saved = save()
@@ -199,6 +204,21 @@ class Trainer:
             chunks, loss = zip(*self._in_flight, strict=True)
             losses.append(loss)
         batch.advance(chunks, losses[0])
+
+    def _examples(self, seeds: Sequence[int], step: int) -> list[int]:
+        places = range(step * self.objective.sampling.batch, (step + 1) * self.objective.sampling.batch)
+        return [training_index(len(self.dataset), seed, place) for seed in seeds for place in places]
+
+    def _pairs_at_work(self, batch: RunBatch, seeds: Sequence[int]) -> list[str]:
+        """An accelerator reports a failure up to one step late."""
+        steps = range(max(batch.step - (jax.default_backend() != "cpu"), 0), batch.step + 1)
+        return [self.dataset.names[index] for step in steps for index in self._examples(seeds, step)]
+
+    def _check_defense(self, examples: Sequence[int]) -> None:
+        """A NaN that one run's patch causes costs that run a step. One on clean frames would cost every run's."""
+        for index in examples:
+            with naming_pairs([self.dataset.names[index]]):
+                self.objective.pipelines[0].check_defense(unit_range(self.dataset.frames(index)), jax.random.key(0))
 
     def _counter(self, step: int, update: int = 0) -> StepCounter:
         return self.layout.put(StepCounter(*np.array([step, self.steps, update], np.int32)), EVERYWHERE)

@@ -4,7 +4,7 @@ import contextlib
 import importlib.metadata
 import json
 import platform
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ import jax
 
 from jaxflow.descriptions.names import OPTIONS
 from jaxflow.errors import InputError
+from jaxflow.runs.cluster import announce_devices
+from jaxflow.runs.outputs import ATTACK_FILES, FLOW_FILES, REPORT_FILES, Outputs
 from jaxflow.runs.records import read_record, write_record
 
 _PACKAGES = ("jaxflow-patch", "jax", "jaxlib", "flax", "optax", "numpy", "opencv-python-headless", "pillow")
@@ -22,12 +24,18 @@ _FORMAT1_DEFAULTS = (("coarse_pose", False), ("precision", "float32"))  # those 
 
 @contextlib.contextmanager
 def claim(
-    folder: Path, command: str, config: Mapping[str, Any], hashes: Mapping[str, str], shard: Any = None
+    folder: Path,
+    command: str,
+    config: Mapping[str, Any],
+    hashes: Mapping[str, str],
+    shard: Any = None,
+    files: Collection[Path] | None = None,
 ) -> Iterator[Callable[[Callable[[Path], None]], None]]:
     """Hold the folder while a command, or one shard of it, runs; and record it in `<command>.json`.
 
     Yields `finish`, which calls a function that writes the results into the folder,
     and then marks the record as finished. A folder that has finished with other options or inputs is refused.
+    So is one with other files where the results go. Those are `files`, if the command knows their names by now.
     """
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{command}.json"
@@ -51,9 +59,24 @@ def claim(
         raise InputError(f"{folder} is in use by another run. Wait for it, or choose another --workdir.") from error
     with lock:
         with writing:
-            if not _has_finished(path, record):
+            finished = _has_finished(path, record)
+            if not finished or files is not None:
+                _check_room(path, files)
+            if not finished:
                 write_record(path, record | {"finished": False}, indent=2)
+        announce_devices(shard)
         yield finish
+
+
+def _check_room(record: Path, files: Collection[Path] | None) -> None:
+    """Files may lie where the results go only if an earlier start of this command wrote them, and will again."""
+    outputs = Outputs(record.parent)
+    present = outputs.matching({"attack": ATTACK_FILES, "flow": FLOW_FILES}.get(record.stem, REPORT_FILES))
+    outputs.check(present)
+    for path in present:
+        if not record.exists() or (files is not None and path not in files):
+            raise InputError(f"{path} is the result of another run. Move it away, or choose another --workdir.")
+    outputs.begin()
 
 
 def _has_finished(path: Path, record: Mapping[str, Any]) -> bool:

@@ -16,6 +16,7 @@ import numpy as np
 
 from jaxflow.arrays import Patch
 from jaxflow.attack.recipes import recipe_setting
+from jaxflow.defenses.failures import naming_pairs
 from jaxflow.descriptions import Evaluation, Run, Training
 from jaxflow.descriptions.names import fields_of
 from jaxflow.errors import InputError
@@ -76,6 +77,7 @@ class Experiment:
         recorded = {name: ",".join(dict.fromkeys(values)) for name, values in hashes.items()}
         recorded["patches"] = fingerprint([scoring.patches for scoring in scorings])
         with contextlib.ExitStack() as stack:
+            stack.enter_context(naming_pairs())
             if not self.lasting:
                 self.store = Store(Path(stack.enter_context(tempfile.TemporaryDirectory())))
             if self.workdir:

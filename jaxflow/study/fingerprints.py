@@ -2,9 +2,7 @@
 
 import contextlib
 import hashlib
-import site
 import sys
-import sysconfig
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -14,10 +12,9 @@ import jax
 import numpy as np
 
 from jaxflow.data.loader import prefetch
-from jaxflow.files import cache_folder, write_text
+from jaxflow.files import cache_folder, is_users, write_text
 
 _PACKAGE = Path(__file__).parents[1]
-_INSTALLED = (_PACKAGE, sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 
 
 def _source_hash(*packages: str) -> str:
@@ -28,11 +25,6 @@ def _source_hash(*packages: str) -> str:
 # Taken on import, so that they are those of the code that runs.
 TRAINING_CODE = _source_hash("ops", "networks", "defenses", "data", "threats", "attack", "runs")
 SCORING_CODE = _source_hash("ops", "networks", "defenses", "data", "threats", "evaluation", "study/auditing")
-
-
-def is_users(file: str | None) -> bool:
-    """Whether a file is neither Python's, nor an installed package's, nor jaxflow's."""
-    return bool(file) and not any(Path(str(file)).is_relative_to(str(folder)) for folder in _INSTALLED)
 
 
 def files_hash(paths: Sequence[Path]) -> str:

@@ -15,6 +15,7 @@ from jaxflow.data.folders import neighbours
 from jaxflow.data.images import IMAGE_SUFFIXES, check_size, to_bytes, write_image
 from jaxflow.data.loader import prefetch
 from jaxflow.defenses import Pipeline
+from jaxflow.defenses.failures import CodeError, naming_pairs
 from jaxflow.descriptions.components import Defense, Evaluation, Placement
 from jaxflow.descriptions.options import Given, Part
 from jaxflow.errors import InputError
@@ -25,6 +26,7 @@ from jaxflow.ops.sampling import resize_flow
 from jaxflow.progress import Callback, reporting
 from jaxflow.report.colours import colour_scale, flow_colours
 from jaxflow.report.tables import Table
+from jaxflow.runs.outputs import Outputs
 from jaxflow.runs.process import tune_process
 from jaxflow.runs.work_folder import claim
 from jaxflow.study.options import Call
@@ -55,7 +57,7 @@ def estimate_flow(
         files = _dataset([Path(path).expanduser() for path in paths], frame_count)
         described = dataclasses.replace(described, eval_data=Given(" ".join(map(str, paths)), files))
     pipeline, dataset = call.inputs.pipeline(described), call.inputs.dataset(described)
-    with full_precision():
+    with full_precision(), naming_pairs(tracing=True):
         for own_size in dataset.sizes:
             pipeline.check_memory(own_size)
 
@@ -64,11 +66,18 @@ def estimate_flow(
         for example in prefetch(lambda index: dataset.read(index, given_size, False), range(len(dataset))):
             yield example.name, _estimate(pipeline, example, size, described.seed)
 
-    def write(estimate: tuple[str, Flow]) -> None:
-        write_flow(workdir / "flow" / f"{estimate[0]}.{suffix}", np.asarray(estimate[1]))
-        write_image(workdir / "colour" / f"{estimate[0]}.png", np.asarray(show_flow(estimate[1], scale)) / 255)
+    def files_of(name: str, folder: Path) -> tuple[Path, Path]:
+        return folder / "flow" / f"{name}.{suffix}", folder / "colour" / f"{name}.png"
 
-    with claim(workdir, "flow", call.record(), call.inputs.hashes(described)) as finish:
+    def write(estimate: tuple[str, Flow]) -> None:
+        with outputs.adding() as drafts:
+            values, picture = files_of(estimate[0], drafts)
+            write_flow(values, np.asarray(estimate[1]))
+            write_image(picture, np.asarray(show_flow(estimate[1], scale)) / 255)
+
+    written = {path for name in dataset.names for path in files_of(name, workdir)}
+    with claim(workdir, "flow", call.record(), call.inputs.hashes(described), files=written) as finish:
+        outputs = Outputs(workdir)
         with reporting(callback, "Estimating", len(dataset), "pair") as advance:
             for _ in prefetch(write, estimates()):
                 advance()
@@ -103,8 +112,12 @@ def _described(call: Call, **fixed: Any) -> Evaluation:
 
 def _estimate(pipeline: Pipeline, example: Example, size: Size | None, seed: int) -> Flow:
     frames = unit_range(stack_frames(list(np.asarray(example.frames)), size))
-    with full_precision():
-        flow = in_turn(pipeline(frames, pose_key(seed, example.name) if pipeline.random else None))
+    key = pose_key(seed, example.name) if pipeline.random else None
+    with full_precision(), naming_pairs([example.name], tracing=True):
+        if not np.isfinite(flow := pipeline(frames, key)).all():
+            pipeline.check_defense(frames, key)
+            raise CodeError(pipeline.network, "NaN or infinity")
+    flow = in_turn(flow)
     return resize_flow(flow, size_of(example.frames))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxflow.study.fingerprints import is_users
+from jaxflow.files import is_users
 
 _IMPORTING = threading.RLock()
 

@@ -21,6 +21,7 @@ from jaxflow.report.pictures import panel
 from jaxflow.report.plots import loss_curve, save_figure
 from jaxflow.report.printing import write_print
 from jaxflow.report.tables import Table
+from jaxflow.runs.outputs import Outputs
 from jaxflow.study import format1, racing
 from jaxflow.study.experiment import Experiment
 from jaxflow.study.inputs import patch_from
@@ -48,9 +49,10 @@ class PatchRun:
 
     def save(self, folder: str | Path) -> None:
         """Write patch.png, loss.csv and loss.png."""
-        save_patch((folder := Path(folder).expanduser()) / "patch.png", self.patch)
-        write_csv(folder / "loss.csv", ["step", "loss"], enumerate(self.losses.tolist(), 1))
-        save_figure(folder / "loss.png", self.plot())
+        with Outputs(Path(folder).expanduser()).adding() as drafts:
+            save_patch(drafts / "patch.png", self.patch)
+            write_csv(drafts / "loss.csv", ["step", "loss"], enumerate(self.losses.tolist(), 1))
+            save_figure(drafts / "loss.png", self.plot())
 
     def __repr__(self) -> str:
         parts = np.array_split(np.arange(len(self.losses)), min(len(self.losses), 5))
@@ -91,7 +93,8 @@ def train_patch(
         pipelines, patches = {defense: call.inputs.pipeline(training)}, {"patch": np.asanyarray(result.patch)}
         first = call.inputs.dataset(training)[:1]
         views = evaluate(pipelines, patches, first, placement=training.attack.placement).views
-        save_figure(folder / "attack.png", panel(patches, views))
+        with Outputs(folder).adding() as drafts:
+            save_figure(drafts / "attack.png", panel(patches, views))
 
     with experiment.running([run], []) as finish:
         racing.train(experiment, [run], attack_name(defense))
@@ -126,6 +129,8 @@ def print_patch(patch: Any = None, *, workdir: str | Path, preset: Any = None, *
     if len(sources) != 1:
         raise InputError("Print one patch at a time, each in its own work folder.")
     paths = [folder / f"print_{width:g}cm.{suffix}" for suffix in ("pdf", "png")]
-    for path in paths:
-        write_print(path, np.asarray(patch_from(*sources[0][:4])), width)
+    pixels = np.asarray(patch_from(*sources[0][:4]))
+    with Outputs(folder).adding() as drafts:
+        for path in paths:
+            write_print(drafts / path.name, pixels, width)
     return paths

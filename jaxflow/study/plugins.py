@@ -8,15 +8,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxflow.arrays import Frames
 from jaxflow.defenses import on_host
+from jaxflow.defenses.failures import cause_of
 from jaxflow.defenses.wrapping import parameters_of, scores_of, takes_frames
 from jaxflow.errors import InputError
 from jaxflow.evaluation.scoring import full_precision
 from jaxflow.study.values import is_plain
 
 _RANGE_SLACK = 0.5  # sharpening and noise overshoot a little, and are clipped
+_IMAGE_ROUNDING, _FLOW_ROUNDING = 1e-6, 0.01  # mean differences between two calls that an accelerator may cause
 
 
 class Tried(NamedTuple):
@@ -61,12 +64,14 @@ def bound(label: str, function: Any, parameters: dict[str, Any]) -> Callable:
 
 
 def try_defense(label: str, function: Callable, frames: Frames) -> Tried:
-    """One that JAX cannot trace is taken for NumPy code."""
-    given, random = frames if takes_frames(function) else frames[0], "key" in parameters_of(function)
+    """One that takes `rng`, or that JAX cannot trace, is taken for NumPy code."""
+    given, keyed = frames if takes_frames(function) else frames[0], "key" in parameters_of(function)
     try:
+        if "rng" in parameters_of(function):  # With a default for it, the function might be traced with one draw.
+            raise InputError("Name its parameter `key` in place of `rng`.")
         arrays = _arrays_in(label, _with_key(function), given)
     except InputError as error:
-        if random:
+        if keyed:
             raise
         function, arrays = on_host(_without_jax(function, str(error))), []
     with blaming(label):
@@ -75,6 +80,11 @@ def try_defense(label: str, function: Callable, frames: Frames) -> Tried:
     low, high = float(defended.min()), float(defended.max())
     if low < -_RANGE_SLACK or high > 1 + _RANGE_SLACK:
         raise InputError(f"{label} returns values from {low:.3g} to {high:.3g}. It must take and return [0, 1].")
+    if not all(_repeats(label, _with_key(function), one, _IMAGE_ROUNDING) for one in (given, _with_noise(given))):
+        raise InputError(
+            f"{label} draws its own random numbers or keeps a state, which would count as a patch's work.\n"
+            "Give it a parameter `rng` (NumPy) or `key` (JAX), and draw from that alone."
+        )
     if scores := scores_of(function):
         with blaming(f"Tracing the scores of {label}"):
             shape = jax.eval_shape(scores, given).shape
@@ -90,6 +100,8 @@ def try_network(label: str, function: Callable, frames: Frames) -> Tried:
         remedy = "It must work under jax.jit, or come from from_torch. If it takes one size only, set size."
         raise InputError(f"{error}\n{remedy}") from error
     _checked(label, function, frames, (*frames.shape[1:3], 2))
+    if not _repeats(label, jax.jit(lambda x: function(x)), frames, _FLOW_ROUNDING):
+        raise InputError(f"{label} gives different flows for the same frames. Switch off its dropout or other noise.")
     return Tried(function, arrays)
 
 
@@ -98,10 +110,7 @@ def blaming(label: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # It is the user's code.
-        # A host callback's error arrives with its traceback as text, which ends with the cause.
-        lines = str(error).strip().splitlines() or [""]
-        cause = lines[-1] if "callback" in lines[0].lower() else f"{type(error).__name__}: {lines[0]}"
-        raise InputError(f"{label} failed: {cause.removeprefix('InputError: ')}") from error
+        raise InputError(f"{label} failed: {cause_of(error)}") from error
 
 
 def _with_key(defense: Callable) -> Callable:
@@ -119,6 +128,29 @@ def _checked(label: str, function: Callable, given: jax.Array, shape: tuple[int,
     with blaming(f"The gradient of {label}"):
         jax.block_until_ready(jax.jit(jax.grad(lambda x: function(x).sum()))(given))
     return result
+
+
+def _repeats(label: str, function: Callable, given: jax.Array, tolerance: float) -> bool:
+    """Whether the same input gives the same output, and NumPy's global generator is left alone.
+
+    A draw from that may seldom matter, and seeding it is no cure where threads share it.
+    """
+    callers = np.random.get_state()
+    np.random.random()  # away from where an earlier call left it
+    before = np.random.get_state()
+    try:
+        with blaming(label), full_precision():
+            first, *others = (np.asarray(function(given)) for _ in range(3))
+        untouched = all(map(np.array_equal, before, np.random.get_state()))
+    finally:
+        np.random.set_state(callers)
+    return untouched and all(np.nan_to_num(np.abs(other - first)).mean() <= tolerance for other in others)
+
+
+def _with_noise(images: jax.Array) -> jax.Array:
+    """With something like a patch in a corner, since a defense may draw only where it detects one."""
+    corner = np.s_[..., : images.shape[-3] // 2, : images.shape[-2] // 2, :]
+    return images.at[corner].set(np.random.default_rng(0).integers(0, 2, images[corner].shape).astype(np.float32))
 
 
 def _arrays_in(label: str, function: Callable, given: jax.Array) -> list[Any]:

@@ -16,6 +16,7 @@ from jaxflow.evaluation.results import Candidate, Damage, Detection, Entry, Fiel
 from jaxflow.evaluation.scoring import MEASURES, NO_PATCH, Scores
 from jaxflow.report.cells import file_stem
 from jaxflow.report.writing import Report
+from jaxflow.runs.outputs import Outputs
 from jaxflow.runs.records import read_record, reading, upgraded, write_record
 from jaxflow.runs.store import read_views, write_views
 from jaxflow.threats.patch import is_coarse
@@ -44,17 +45,18 @@ class Results(ResultData):
 
     def save(self, folder: str | Path) -> None:
         """Write the results, which `load_results` reads, and the report with its tables and figures."""
-        folder = Path(folder).expanduser()
-        for file, patch in self.patches.items():
-            save_patch(folder / file, patch)
-        write_views(folder / "views.npz", self.views)
         tables = {name: [row._asdict() for row in getattr(self, name)] for name in ("entries", "candidates")}
-        write_record(folder / "results.json", tables | {"audit": self.audit and self.audit._asdict()})
+        with Outputs(Path(folder).expanduser()).adding() as drafts:
+            for file, patch in self.patches.items():
+                save_patch(drafts / file, patch)
+            write_views(drafts / "views.npz", self.views)
+            write_record(drafts / "results.json", tables | {"audit": self.audit and self.audit._asdict()})
         self.write_report(folder)
 
     def write_report(self, folder: str | Path) -> None:
         """Write report.html, results.csv, the tables and the figures."""
-        Report(self).write(Path(folder).expanduser())
+        with Outputs(Path(folder).expanduser()).adding() as drafts:
+            Report(self).write(drafts)
 
     def add(self, evaluation: Evaluation, patches: Sequence[NamedPatch], scored: Scores, **setup: str) -> None:
         """Enter the scores of one evaluation. Each entry says which size and pose its patch really had."""
@@ -88,7 +90,7 @@ def load_results(folder: str | Path) -> Results:
     """Read the results of a finished `evaluate`, `sweep`, `audit` or `demo`. They need no network, data or store."""
     if not (path := (folder := Path(folder).expanduser()) / "results.json").exists():
         raise InputError(f"{folder} holds no results.json. Give the folder of a finished sweep, evaluate or audit.")
-    with reading(path, "Run the command that wrote it again."):
+    with reading(path, "Remove it, and run the command that wrote it again."):
         record, views = read_record(path), read_views(folder / "views.npz")
         entries = [_upgraded(Entry(**entry)) for entry in record["entries"]]
         files = dict.fromkeys(entry.file for entry in entries if entry.file)

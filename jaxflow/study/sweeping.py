@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from jaxflow.defaults import DEMO
+from jaxflow.defenses.failures import naming_pairs
 from jaxflow.descriptions import Run
 from jaxflow.descriptions.names import EXECUTION, fields_of, is_parameter
 from jaxflow.errors import InputError
@@ -15,7 +16,8 @@ from jaxflow.evaluation.results import as_text
 from jaxflow.progress import Callback, reporting
 from jaxflow.report.cells import columns_of, file_stem
 from jaxflow.report.clip import clip_views, write_clip
-from jaxflow.runs.process import join_hosts
+from jaxflow.runs.cluster import join_cluster
+from jaxflow.runs.outputs import Outputs
 from jaxflow.study import format1
 from jaxflow.study.experiment import Experiment, Scoring, finished
 from jaxflow.study.inheriting import evaluation_call
@@ -52,9 +54,10 @@ def sweep(
     """
     began = format1.attack_of(workdir, "sweep")
     call = Call("sweep", preset, options, began, network=network, train_data=train_data, eval_data=eval_data)
-    plan, shard = plan_of(call), _shard(call)
+    shard = _shard(call)
     if any([call.options.take("distributed"), coordinator := call.options.take("coordinator")]):
-        shard = join_hosts(coordinator, shard)
+        shard = join_cluster(coordinator, shard)  # before a user's file is loaded, which may start JAX
+    plan = plan_of(call)
     return _execute(Experiment(call, workdir, callback), plan, shard)
 
 
@@ -89,9 +92,11 @@ def evaluate(
     for evaluation, entry in zip(scored, results.entries, strict=False):
         dataset, file = call.inputs.dataset(evaluation)[:clip_pairs], Path(str(entry.file))
         threat = posed(results.patches[str(entry.file)], evaluation.placement)
-        path = Path(experiment.workdir or "", "clips", f"{file.stem}_{file_stem(entry.setup['defense'])}.mp4")
-        with reporting(callback, f"Writing {path}", len(dataset), "pair") as advance:
-            write_clip(path, clip_views(call.inputs.pipeline(evaluation), threat, dataset, evaluation.seed), advance)
+        folder, name = Path(experiment.workdir or ""), f"clips/{file.stem}_{file_stem(entry.setup['defense'])}.mp4"
+        views = clip_views(call.inputs.pipeline(evaluation), threat, dataset, evaluation.seed)
+        bar = reporting(callback, f"Writing {folder / name}", len(dataset), "pair")
+        with bar as advance, Outputs(folder).adding() as drafts, naming_pairs():
+            write_clip(drafts / name, views, advance)
     return results
 
 
