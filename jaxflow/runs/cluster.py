@@ -62,8 +62,10 @@ def _own_gpus(task: _Task, visible: str | None) -> range | None:
     If nothing lists the GPUs, the node is taken to have one for each task.
     """
     count = len(visible.split(",")) if visible else task.tasks_on_node
-    granted = int(os.environ.get("SLURM_GPUS_PER_TASK", "0").rpartition(":")[2])  # It may begin with the GPUs' type.
-    if task.tasks_on_node == 1 or count <= granted:
+    # Of Slurm's commands only sbatch and salloc set the first variable, which may begin with the GPUs' type.
+    requested = int(os.environ.get("SLURM_GPUS_PER_TASK", "0").rpartition(":")[2])
+    even_part = int(os.environ.get("SLURM_GPUS_ON_NODE", "0")) // task.tasks_on_node
+    if task.tasks_on_node == 1 or count <= max(requested, even_part):
         return None
     return range(task.rank_on_node % count, count, task.tasks_on_node)
 

@@ -46,6 +46,8 @@ def launch(monkeypatch):
         (slurm(11, 32, 8, CUDA_VISIBLE_DEVICES="3"), "0"),  # --gpu-bind=single:1
         (slurm(11, 32, 1, CUDA_VISIBLE_DEVICES=EIGHT), "all"),
         (slurm(11, 32, 1), "all"),
+        (slurm(11, 32, 2, SLURM_GPUS_ON_NODE="4", CUDA_VISIBLE_DEVICES="2,3"), "all"),  # srun --gpus-per-task=2
+        (slurm(11, 32, 2, SLURM_GPUS_ON_NODE="4", CUDA_VISIBLE_DEVICES="0,1,2,3"), "1,3"),  # srun --gpus-per-node=4
         (slurm(11, 32, 8, CUDA_VISIBLE_DEVICES=EIGHT), "3"),
         (slurm(11, 32, 2, CUDA_VISIBLE_DEVICES=EIGHT), "1,3,5,7"),
         (slurm(11, 32, 8), "3"),
