@@ -98,7 +98,7 @@ def test_no_patch_is_the_worst_where_every_patch_helps():
 def test_a_defense_that_fails_on_a_black_frame_is_an_error_that_names_the_pair():
     test = toy_scenes(100)
     test[3] = test[3]._replace(name="dark", frames=0 * test[3].frames)
-    with pytest.raises(InputError, match="the pair dark is NaN"):
+    with pytest.raises(InputError, match=r"the pair dark: .*test_controls.py, line \d+\) returned NaN"):
         audit_of_toy(lambda image: image / image.max(), test=test)
 
 
