@@ -1,6 +1,7 @@
 """Racing attacks: each trains a short heat, and the one that leads on held-out pairs gets the remaining steps."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -53,11 +54,12 @@ def _race(experiment: Experiment, run: Run, name: str) -> tuple[Run, Run]:
     return winner, continued(experiment, winner, max(run.training.steps - steps * len(heats), 1))
 
 
-def run_heats(experiment: Experiment, heats: Mapping[str, Run]) -> str:
+def run_heats(experiment: Experiment, heats: Mapping[str, Run], undefended_error: float = math.inf) -> str:
     """Train attacks on one pipeline, and return the name of the one that should go on.
 
     That is the one under whose patch the error is highest. But an evasion is slow to start, so it goes on as long as
-    no attack has a clear lead over both a random patch and no patch.
+    no attack has a clear lead over both a random patch and no patch. At best it switches the defense off, so it loses
+    that favour once another attack exceeds `undefended_error`, the worst that is known without the defense.
     """
     for name, run in heats.items():
         experiment.train([run], name, compare_with_random=False)
@@ -66,7 +68,7 @@ def run_heats(experiment: Experiment, heats: Mapping[str, Run]) -> str:
     noise = with_pose(random_patch(len(patches[0]), protocol=chooser.protocol), chooser.placement.coarse)
     *errors, under_noise, clean = errors_under(experiment, chooser, [*patches, noise])
     evasions = [name for name, run in heats.items() if run.training.recipe in ("scores", "outputs")]
-    if evasions and max(errors) < _CLEAR_LEAD * max(under_noise, clean):
+    if evasions and max(errors) < min(_CLEAR_LEAD * max(under_noise, clean), undefended_error):
         return evasions[0]
     return list(heats)[int(np.argmax(errors))]
 

@@ -117,3 +117,12 @@ def test_the_attacks_share_the_budget_and_none_repeats_another():
     trained = {task: steps for task, steps in seen.items() if task.startswith("Training")}
     assert sum(trained.values()) + 2 * 20 == 400  # with the flows of the two searches
     assert len(trained) == 8 and not any("straight through" in task for task in trained)
+
+
+@pytest.mark.parametrize(("green", "evades"), [(1.0, True), (0.0, False)])
+def test_an_evasion_gets_the_budget_only_while_switching_the_defense_off_would_pay(green, evades, store):
+    def tinting(frames):
+        """Without green, it does more harm than any patch does to the undefended toy."""
+        return oracle(frames).at[..., 1].multiply(green)
+
+    assert ("outputs, continued" in set(audit_of_toy(tinting, store=store).table["patch"])) == evades

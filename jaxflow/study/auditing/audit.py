@@ -118,13 +118,17 @@ def _race(
     experiment: Experiment, races: Sequence[dict[str, Run]], others: dict[str, Run], final_steps: Sequence[int]
 ) -> dict[str, Run]:
     """Train every heat, and let the winner of each race go on. Returns all these runs."""
-    runs: dict[str, Run] = {}
-    for heats, steps in zip(races, final_steps, strict=True):
-        winner = racing.run_heats(experiment, heats)
-        runs |= heats | {_final_name(winner): racing.continued(experiment, heats[winner], steps)}
-    for name, run in (runs | others).items():
+    bare, defended = races
+    leader = racing.run_heats(experiment, bare)
+    final = racing.continued(experiment, bare[leader], final_steps[0])
+    experiment.train([final], _final_name(leader), compare_with_random=False)
+    runs = bare | {_final_name(leader): final}
+    undefended_error = racing.errors_under(experiment, racing.chooser_of(final), [experiment.trained(final).patch])[0]
+    leader = racing.run_heats(experiment, defended, undefended_error)
+    runs |= defended | {_final_name(leader): racing.continued(experiment, defended[leader], final_steps[1])} | others
+    for name, run in runs.items():
         experiment.train([run], name, compare_with_random=False)
-    return runs | others
+    return runs
 
 
 def _final_name(heat: str) -> str:
