@@ -13,7 +13,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from absl import app, flags
@@ -31,10 +30,8 @@ DATA = flags.DEFINE_string("data", "procedural:0,8", "KIND:PATH of the frames, w
 PATCHES = flags.DEFINE_integer("patches", 12, "Patches to score under no defense, LGS and ILP.", lower_bound=1)
 PATCH_SIZE = flags.DEFINE_integer("patch_size", 100, "Their diameter.")
 
-Result = TypeVar("Result")
 
-
-def timed(label: str, work: Callable[[], Result]) -> Result:
+def timed[Result](label: str, work: Callable[[], Result]) -> Result:
     start = time.perf_counter()
     result = work()
     print(f"| {label} | {time.perf_counter() - start:.2f} |", flush=True)

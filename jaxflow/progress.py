@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tqdm import tqdm
 
@@ -14,7 +14,7 @@ class Progress(NamedTuple):
     loss: float | None = None  # in training, the mean over the runs of the latest step that has finished
 
 
-Callback: TypeAlias = Callable[[Progress], object] | None  # None draws progress bars
+type Callback = Callable[[Progress], object] | None  # None draws progress bars
 
 
 def silent(_: Progress) -> None:

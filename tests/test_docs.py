@@ -29,7 +29,7 @@ jaxflow() { printf '%s\0' jaxflow "$@"; echo; }
 python() { printf '%s\0' "$@"; echo; }
 srun() { while [[ $1 == --* ]]; do shift; done; "$@"; }
 gcloud() { local last="${@: -1}"; eval "${last#--command=}"; }
-for tool in python3 pip pytest ruff mypy lint-imports cd .; do eval "$tool() { :; }"; done
+for tool in python3 python3.14 pip pytest ruff mypy lint-imports cd .; do eval "$tool() { :; }"; done
 """
 TOY = {"network": "toy.py:spreading", "size": "32x32", "patch_size": 8, "steps": 1, "budget": 20, "distance": "cosine"}
 ONE_RUN = ["--grid.seed=0", "--grid.optimizer+learning_rate+box=ifgsm+0.1+tanh"]

@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ from jaxflow.errors import InputError, check_choice
 PROCEDURAL_SIZE = (128, 256)
 _PROCEDURAL_COUNT = 200
 
-_Opener: TypeAlias = Callable[[Path, int, int | None], Dataset]
+type _Opener = Callable[[Path, int, int | None], Dataset]
 
 
 def _parts(kind: str, opener: Callable[..., Dataset], parts: str, **settings: Any) -> dict[str, _Opener]:

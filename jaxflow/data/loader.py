@@ -5,18 +5,14 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import cv2
 import numpy as np
 
-Key = TypeVar("Key")
-Item = TypeVar("Item")
-
 _MAX_THREADS = 12
 
 
-def prefetch(read: Callable[[Key], Item], keys: Iterable[Key], threads: int = 0) -> Iterator[Item]:
+def prefetch[Key, Item](read: Callable[[Key], Item], keys: Iterable[Key], threads: int = 0) -> Iterator[Item]:
     """`map(read, keys)`, a bounded number of items ahead. Decoding and resizing release the GIL."""
     threads, keys = threads or min(cv2.getNumberOfCPUs(), _MAX_THREADS), iter(keys)
     with ThreadPoolExecutor(threads) as pool:

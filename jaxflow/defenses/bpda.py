@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jaxtyping import Array, Bool, Float, UInt8
 
 from jaxflow.arrays import Field, Image, Mask
 
-Inpainter: TypeAlias = Callable[[UInt8[Array, "h w 3"], Bool[Array, "h w"]], UInt8[Array, "h w 3"]]
+type Inpainter = Callable[[UInt8[Array, "h w 3"], Bool[Array, "h w"]], UInt8[Array, "h w 3"]]
 
 
 @jax.custom_vjp

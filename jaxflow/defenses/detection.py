@@ -4,7 +4,6 @@ G is the magnitude of the derivatives, Ḡ is G scaled to [0, 1] per image, and 
 """
 
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,7 @@ from jaxflow.defenses import bpda
 from jaxflow.errors import InputError, check_choice
 from jaxflow.ops.derivatives import derivative_magnitude
 
-Level: TypeAlias = float | Scalar  # may be traced
+type Level = float | Scalar  # may be traced
 
 
 def detect(

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from jaxflow.evaluation.scoring import MEASURES
 from jaxflow.evaluation.views import View
 
-Fields: TypeAlias = Mapping[str, Any]
+type Fields = Mapping[str, Any]
 
 
 class Entry(NamedTuple):

@@ -91,7 +91,7 @@ def load_network(
 def build_network(name: str, convention: str = "trained", **settings: Any) -> Network:
     """A network that holds only the shapes of its weights."""
     check_choice("network", name, NETWORKS)
-    check_choice("convention", convention, get_args(Convention))
+    check_choice("convention", convention, get_args(Convention.__value__))
     parameters = inspect.signature(NETWORKS[name].__init__).parameters.values()
     known = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
     if unknown := sorted(settings.keys() - known):

@@ -1,6 +1,6 @@
 """What the built-in networks share: checking, padding and cropping around their own arithmetic."""
 
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxflow.errors import InputError
 from jaxflow.ops.padding import Margins, crop, margins_to_multiple, pad
 from jaxflow.weights.fill import KeyLayout
 
-Convention: TypeAlias = Literal["trained", "wacv", "ranjan"]
+type Convention = Literal["trained", "wacv", "ranjan"]
 
 FLOW_SCALE = 20  # FlowNet and its descendants were trained to predict a twentieth of the flow
 IMAGENET_MEAN = (0.485, 0.456, 0.406)

@@ -17,7 +17,7 @@ def attend(
 ) -> Float[Array, "*#n queries c"]:
     """Each head takes one run of consecutive channels."""
     q, k, v = (x.reshape(*x.shape[:-1], heads, -1) for x in (query, key, value))
-    # Not for a single item, where nothing is gained and XLA's CPU backend (jax 0.10.2) gives wrong sums.
+    # Not for a single item, where nothing is gained and XLA's CPU backend has given wrong sums.
     if query.shape[-2] * key.shape[-2] <= _FEW_PAIRS and key[..., 0, 0].size > 1:
         scores = jnp.sum(q[..., :, None, :, :] * k[..., None, :, :, :], -1)
         weights = attention_weights(scores.swapaxes(-1, -2), q.shape[-1]).swapaxes(-1, -2)

@@ -1,13 +1,13 @@
 """Growing images to the size that a network needs, and cutting the result back."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
 from jaxflow.arrays import Size
 
-Margins: TypeAlias = tuple[tuple[int, int], tuple[int, int]]  # (top, bottom), (left, right)
+type Margins = tuple[tuple[int, int], tuple[int, int]]  # (top, bottom), (left, right)
 
 
 def margins_to_multiple(size: Size, multiple: int, minimum: int = 0, *, centred: bool = True) -> Margins:

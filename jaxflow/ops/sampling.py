@@ -1,6 +1,6 @@
 """Bilinear sampling, warping and resizing. Points are (x, y), and integers are pixel centres."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxflow.arrays import Flow, Size, size_of
 
-Border: TypeAlias = Literal["zeros", "edge", "wrap"]  # what a neighbour off the image counts as
+type Border = Literal["zeros", "edge", "wrap"]  # what a neighbour off the image counts as
 
 WHOLLY = 0.9999  # the share for `sample_inside` that drops every point with a neighbour off the image
 

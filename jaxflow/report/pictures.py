@@ -1,7 +1,6 @@
 """Sheets of pictures: patches, defended frames and flows."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 import cv2
 import numpy as np
@@ -11,7 +10,7 @@ from jaxflow.evaluation.scoring import NO_PATCH
 from jaxflow.evaluation.views import View
 from jaxflow.report.colours import colour_scale, flow_colours
 
-Sheet: TypeAlias = Mapping[tuple[str, str], np.ndarray]  # pictures by the titles of their row and their column
+type Sheet = Mapping[tuple[str, str], np.ndarray]  # pictures by the titles of their row and their column
 
 _WIDE, _SQUARE = 2.8, 1.3  # inches that a frame and a patch may take
 _GAP, _TITLE, _LETTER = 0.06, 0.3, 0.075

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ import orbax.checkpoint as ocp
 
 from jaxflow.runs.records import reading
 
-State: TypeAlias = dict[str, np.ndarray]
+type State = dict[str, np.ndarray]
 
 
 def latest_step(folder: Path) -> int:

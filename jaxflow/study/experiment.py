@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,6 @@ from jaxflow.study.values import unwrapped
 from jaxflow.threats.patch import is_coarse, posed
 from jaxflow.threats.patch_files import load_patch, save_patch
 
-Result = TypeVar("Result")
 _LARGE_FRAME = 2**20  # pixels; worth compiling for, to learn before any training that the scoring will not fit
 
 
@@ -184,7 +183,7 @@ class Experiment:
         return score_examples(pipelines, named, dataset, evaluation.seed, self.eval_batch, start, scoring.stand_in)
 
 
-def finished(result: Result | None) -> Result:
+def finished[Result](result: Result | None) -> Result:
     if result is None:
         raise InputError("Another run is scoring the same patches in this store. Wait for it.")
     return result

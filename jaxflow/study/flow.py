@@ -114,7 +114,7 @@ def _estimate(pipeline: Pipeline, example: Example, size: Size | None, seed: int
     frames = unit_range(stack_frames(list(np.asarray(example.frames)), size))
     key = pose_key(seed, example.name) if pipeline.random else None
     with full_precision(), naming_pairs([example.name], tracing=True):
-        if not np.isfinite(flow := pipeline(frames, key)).all():
+        if not np.isfinite(np.asarray(flow := pipeline(frames, key))).all():
             pipeline.check_defense(frames, key)
             raise CodeError(pipeline.network, "NaN or infinity")
     flow = in_turn(flow)

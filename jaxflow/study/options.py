@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from jaxflow.defaults import PROTOCOLS
 from jaxflow.defenses import Pipeline
@@ -22,7 +22,6 @@ from jaxflow.study.inputs import Inputs
 from jaxflow.study.presets import GRIDS, Layer, Point, layer_from, read_preset, varied
 from jaxflow.study.values import Parser, as_json
 
-Described = TypeVar("Described")
 _DEFAULTS = {name: option.default for name, option in OPTIONS.items() if not is_parameter(name)}
 
 
@@ -96,7 +95,7 @@ class Options(dict):
         self.call.read.add((self.sources.get(name, ""), name))
         return self.get(name)
 
-    def describe(self, kind: type[Described], **fixed: Any) -> Described:
+    def describe[Described](self, kind: type[Described], **fixed: Any) -> Described:
         """Make a description. An option that does not act in it keeps its default, so it tells nothing apart."""
         idle = {}
 

@@ -137,11 +137,12 @@ def _repeats(label: str, function: Callable, given: jax.Array, tolerance: float)
     """
     callers = np.random.get_state()
     np.random.random()  # away from where an earlier call left it
-    before = np.random.get_state()
+    before: Any = np.random.get_state()
     try:
         with blaming(label), full_precision():
             first, *others = (np.asarray(function(given)) for _ in range(3))
-        untouched = all(map(np.array_equal, before, np.random.get_state()))
+        after: Any = np.random.get_state()
+        untouched = all(map(np.array_equal, before, after))
     finally:
         np.random.set_state(callers)
     return untouched and all(np.nan_to_num(np.abs(other - first)).mean() <= tolerance for other in others)

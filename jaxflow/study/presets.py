@@ -9,14 +9,14 @@ import os
 import runpy
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from jaxflow.descriptions.options import split
 from jaxflow.errors import InputError
 from jaxflow.study.values import Parser
 
-Point: TypeAlias = dict[str, Any]
-Axis: TypeAlias = list[Point]
+type Point = dict[str, Any]
+type Axis = list[Point]
 GRIDS = ("grid", "eval_grid")
 
 

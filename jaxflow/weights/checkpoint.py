@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -13,7 +13,7 @@ from jaxflow.files import replacing
 from jaxflow.weights.catalogue import SPYNET_SETS
 from jaxflow.weights.torch_format import MAX_CHECKPOINT_BYTES, read_torch
 
-Tensors: TypeAlias = dict[str, np.ndarray]
+type Tensors = dict[str, np.ndarray]
 
 FORMAT_VERSION = "1"
 USUAL_KEYS = ("state_dict", "model_state_dict", "model")  # under which a training checkpoint keeps its weights

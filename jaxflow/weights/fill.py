@@ -7,7 +7,7 @@ A key layout turns the dotted path of a parameter into its key in a published ch
 import hashlib
 import re
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from flax import nnx
 
 from jaxflow.errors import InputError
 
-KeyLayout: TypeAlias = tuple[tuple[str, str], ...]
+type KeyLayout = tuple[tuple[str, str], ...]
 
 
 def unfilled(*shape: int, axes: tuple[int, ...] | None = None, keep_float32: bool = False) -> nnx.Param:

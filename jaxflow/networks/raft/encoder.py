@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import jax
 from flax import nnx
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxflow.networks.layers import BatchNorm, Conv, instance_norm
 from jaxflow.weights.fill import KeyLayout
 
-Norm: TypeAlias = Literal["instance", "batch", "none"]
+type Norm = Literal["instance", "batch", "none"]
 
 ENCODER_KEYS: KeyLayout = (
     (r"stem\.(conv|norm)\.", r"\g<1>1."),

@@ -1,7 +1,7 @@
 """RAFT's update block: motion features, a convolutional GRU, the flow step and the upsampling."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,8 @@ from jaxflow.ops.padding import pad
 from jaxflow.ops.sampling import upsample
 from jaxflow.weights.fill import KeyLayout, unfilled
 
-Features: TypeAlias = Float[Array, "h w _channels"]
-Recurrence: TypeAlias = Callable[[Features, Features], Features]  # (hidden state, motion) to the next state
+type Features = Float[Array, "h w _channels"]
+type Recurrence = Callable[[Features, Features], Features]  # (hidden state, motion) to the next state
 
 
 class Context(NamedTuple):

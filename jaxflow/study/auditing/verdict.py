@@ -1,13 +1,13 @@
 """From errors on the same pairs to plain words. A difference counts only if its 95 % interval leaves out 0."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxflow.evaluation.statistics import estimate
 
-Values: TypeAlias = Sequence[float] | np.ndarray  # one for each pair
+type Values = Sequence[float] | np.ndarray  # one for each pair
 
 MIN_PAIRS = 5  # with fewer, a bootstrap is sure of whatever it sees
 _NEGLIGIBLE = 0.02  # of the larger mean
