@@ -29,3 +29,8 @@ STRONG = {"distance": "features", "optimizer": "mifgsm", "learning_rate": 0.1, "
 
 DEMO = {"network": "flownetc_mini", "defense": "none,lgs,ilp", "patch": "random", "patch_size": 32, "steps": 300}
 DEMO |= {"train_data": "procedural:1", "eval_data": "procedural:2,32"}
+
+# The standard suite. Cards can be compared only as long as these stay as they are.
+STANDARD_PATCHES_ACROSS = 4  # A patch spans a quarter of the frames' shorter side.
+STANDARD_STEPS, STANDARD_PATCH_GRADIENTS, STANDARD_FLOWS, STANDARD_SEVERITY = 500, 100, 1000, 3
+STANDARD_NOISE = {"linf": {"epsilon": 8 / 255, "gradients": 20}, "l2": {"epsilon": 0.005, "gradients": 20}}

@@ -5,27 +5,16 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
-from jaxflow.arrays import Field, Flow, Frames, Mask, Scalar, size_of
+from jaxflow.arrays import Flow, Frames, Mask, Scalar, size_of
 from jaxflow.defenses import Pipeline
+from jaxflow.ops.distances import cosine_similarity, floored_length, masked_mean
 from jaxflow.ops.sampling import resize_flow
-
-_SHORTEST = 1e-8  # pixels; PyTorch's floor in the cosine
-
-
-def masked_mean(values: Field, mask: Mask) -> Scalar:
-    return jnp.sum(jnp.where(mask, values, 0)) / jnp.maximum(jnp.sum(mask), 1)
-
-
-def cosine_similarity(first: Flow, second: Flow) -> Field:
-    """Per pixel. It is 0 where either flow is, with a finite gradient."""
-    return jnp.sum(first * second, -1) / (_length(first) * _length(second))
-
 
 DISTANCES = {
     "cosine": lambda flow, target: -cosine_similarity(flow, target),
-    "epe": lambda flow, target: _length(flow - target),
+    "epe": lambda flow, target: floored_length(flow - target),
     "mse": lambda flow, target: jnp.sum((flow - target) ** 2, -1),
 }
 
@@ -84,15 +73,10 @@ class DamageLoss:
         if pipeline.has_features:
             damage = _feature_distance(pipeline.features(*inputs), reference, visible)
         else:
-            damage = masked_mean(_length(pipeline(*inputs) - reference), visible)
+            damage = masked_mean(floored_length(pipeline(*inputs) - reference), visible)
         return -jnp.log(damage + 1e-3)
 
 
 def _feature_distance(features: Array, reference: Array, visible: Mask) -> Scalar:
     untouched = jax.image.resize(jnp.where(visible, 0.0, 1.0), size_of(reference), "linear") == 0
-    return masked_mean(jnp.mean(jax.vmap(_length)(features - reference), 0), untouched)
-
-
-def _length(vectors: Float[Array, "h w c"]) -> Field:
-    """With a floor, since the square root has no gradient at 0."""
-    return jnp.sqrt(jnp.maximum(jnp.sum(vectors**2, -1), _SHORTEST**2))
+    return masked_mean(jnp.mean(jax.vmap(floored_length)(features - reference), 0), untouched)

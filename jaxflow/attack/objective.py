@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxflow.arrays import Size
-from jaxflow.attack.evasion import OutputEvasion, ScoreEvasion
 from jaxflow.attack.losses import DISTANCES, DamageLoss, FeatureLoss, FlowLoss
 from jaxflow.defenses import Pipeline, ilp, lgs
 from jaxflow.defenses.inpainting import ILP_ORDER
@@ -17,6 +16,8 @@ from jaxflow.descriptions import Attack
 from jaxflow.descriptions.components import STARTS, TARGETS
 from jaxflow.errors import InputError, check_choice
 from jaxflow.threats import PatchThreat, Threat
+from jaxflow.threats.evasion import OutputEvasion, ScoreEvasion
+from jaxflow.threats.patch import shaped
 from jaxflow.threats.patterns import checkerboard
 
 
@@ -56,7 +57,7 @@ def patch_objective(pipelines: Sequence[Pipeline], attack: Attack) -> Objective:
     start: Any = attack.start
     if named := isinstance(start, str):
         check_choice("start", start, STARTS)
-    patch = jnp.asarray(checkerboard(attack.patch_size, attack.protocol) if named else start)
+    patch = jnp.asarray(shaped(checkerboard(attack.patch_size, attack.protocol) if named else start, attack.placement))
     order = _penalty_order(pipelines[0].defense) if attack.penalty_order is None else attack.penalty_order
     penalties = order, attack.penalty_weight, attack.printability
     threat = PatchThreat(patch[..., 3:], attack.placement, None if named else patch[..., :3], penalties=penalties)

@@ -14,10 +14,8 @@ from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxflow.arrays import Frames, Size, size_of
-from jaxflow.attack.evasion import OutputEvasion, ScoreEvasion
+from jaxflow.arrays import Frames, size_of
 from jaxflow.attack.losses import DamageLoss
 from jaxflow.attack.objective import Objective, patch_objective
 from jaxflow.defenses import Pipeline
@@ -25,6 +23,8 @@ from jaxflow.defenses.wrapping import scores_of
 from jaxflow.descriptions import Attack, Setting
 from jaxflow.errors import InputError
 from jaxflow.threats import PatchThreat
+from jaxflow.threats.evasion import OutputEvasion, ScoreEvasion
+from jaxflow.threats.patterns import grey
 
 _FAINT_CONTRAST = 0.15
 
@@ -48,7 +48,7 @@ def recipe_objective(pipelines: Sequence[Pipeline], attack: Attack, recipe: str)
     threat = cast(PatchThreat, objective.threat)
     size = size_of(threat.alpha)
     if objective.from_zero:
-        threat = dataclasses.replace(threat, start=_grey(size, with_spot=recipe == "scores"))
+        threat = dataclasses.replace(threat, start=grey(size, with_spot=recipe == "scores"))
     if recipe == "faint":
         threat = dataclasses.replace(threat, contrast=_FAINT_CONTRAST)
     evasions: dict[str, Any] = {"scores": ScoreEvasion(), "outputs": OutputEvasion(side=max(size) + 16)}
@@ -72,12 +72,3 @@ def _passes_gradient(pipeline: Pipeline, frames: Frames) -> bool:
     defended, pull_back = jax.vjp(lambda frames: pipeline.defended(frames, key), noisy)
     clipped = (defended == 0) | (defended == 1)
     return bool((jnp.isclose(pull_back(cotangent)[0], cotangent) | clipped).all() and not clipped.all())
-
-
-def _grey(size: Size, with_spot: bool) -> jax.Array:
-    """A detector that scales its scores by the frame's maximum flags less beside one very sharp spot."""
-    colours = np.full((*size, 3), 0.5, np.float32)
-    if with_spot and min(size) >= 3:
-        row, column = size[0] // 2, size[1] // 2
-        colours[row - 1 : row + 2, column - 1 : column + 2] = np.indices((3, 3, 3))[:2].sum(0) % 2
-    return jnp.asarray(colours)

@@ -10,6 +10,7 @@ from jaxflow.descriptions.options import options_of
 _SHARED = [*DEFENSE_OPTIONS, "store", "checkpoint_seconds"]
 _RUN = [*options_of(Run), *_SHARED]
 _SCORING = [*options_of(Evaluation), "patch", "patch_size", *_SHARED, "eval_batch"]
+_THREATS = ["threat", "stored_pairs", "train_data"]
 _FLOW = [*options_of(Network), "size", "eval_data"]
 
 
@@ -32,22 +33,22 @@ COMMANDS = {
         _RUN,
     ),
     "evaluate": Command(
-        "Measure the clean EPE and the robustness for every pair of patch and defense.",
+        "Measure the clean EPE and the robustness of each defense against each patch or other threat.",
         "jaxflow evaluate --workdir=work/table --config.eval_data=kitti2015:DIR \\\n"
         "      --config.patch=work/lgs/patch.png,random --config.defense=none,lgs,ilp",
-        [*_SCORING, "clip_pairs"],
+        [*_SCORING, *_THREATS, "clip_pairs"],
     ),
     "sweep": Command(
         "Train a grid of patches, select the strongest setting of each attack, and score it against every defense.",
         "jaxflow sweep --workdir=work/grid --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR \\\n"
         "      --grid.defense=none,lgs,ilp --grid.optimizer+learning_rate=sgd+100,ifgsm+0.1 --grid.seed=0,1",
-        [*_RUN, *_SCORING, "train", "published_patches", "transfer", *EXECUTION],
+        [*_RUN, *_SCORING, *_THREATS, "train", "published_patches", "transfer", *EXECUTION],
     ),
     "audit": Command(
         "Attack a network with and without a defense in many ways, and say whether the defense helps.",
         "jaxflow audit --workdir=work/audit --config.defense=my_defense.py:blur \\\n"
         "      --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR",
-        ["budget", *(name for name in _RUN if name not in ("steps", "attack")), *_SCORING],
+        ["budget", *(name for name in _RUN if name not in ("steps", "attack")), *_SCORING, *_THREATS],
     ),
     "print": Command(
         "Write a patch as PDF and PNG at a size in centimetres, without loss.",

@@ -16,9 +16,9 @@ from jaxflow.descriptions.names import EXECUTION, OPTIONS
 from jaxflow.errors import InputError, check_choice
 
 _AXIS = re.compile(r"--(grid|eval_grid)\.([^=]*)=?(.*)", re.DOTALL)
-_PARAMETER = re.compile(r"--config\.((?:network|defense)\.\w+)=(.*)", re.DOTALL)
+_PARAMETER = re.compile(r"--config\.((?:network|defense|threat)\.\w+)=(.*)", re.DOTALL)
 _PATTERNS = {
-    "config.defense.NAME=VALUE": "Set a parameter of the defense, your own too. The same for the network.",
+    "config.defense.NAME=VALUE": "Set a parameter of the defense, your own too. The same for network and threat.",
     "grid.FIELD=A,B": "Train with each of these values. Join fields that vary together with +, and their values too.",
     "eval_grid.FIELD=A,B": "Score with each of these values. Without one for defense: none,lgs,ilp.",
 }

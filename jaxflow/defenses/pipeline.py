@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxflow.arrays import Features, Flow, FlowFunction, Frames, Mask, Size, size_of
+from jaxflow.arrays import Features, Flow, FlowFunction, Frames, Mask, Scalar, Size, size_of
 from jaxflow.defenses import bpda
 from jaxflow.defenses.failures import CodeError
 from jaxflow.defenses.wrapping import parameters_of, takes_frames
@@ -52,6 +52,19 @@ class Pipeline:
         # Two programs unless the caller jits them into one: pipelines then share the network's, the slow one
         # to compile, and it holds no host callback that would keep it out of the compilation cache.
         return _estimate(self.network, self._network_input(frames, key, clean), self._margins(size_of(frames)))
+
+    def gradients(
+        self, objective: Callable[[Flow], tuple[Scalar, Any]], frames: Frames, key: PRNGKeyArray, clean: Frames
+    ) -> tuple[Any, Frames, Frames]:
+        """Differentiate a callable pytree that maps the flow to a number and a by-product, in one backward pass.
+
+        Returns:
+            The by-product; the gradient; and the gradient with the identity in the place of the defense's own.
+        """
+        margins = self._margins(size_of(frames))
+        defended, pull_back = jax.vjp(lambda frames: self._network_input(frames, key, clean), frames)
+        gradient, by_product = _network_gradient(self.network, objective, defended, margins)
+        return by_product, pull_back(gradient)[0], crop(gradient, margins)
 
     def defended(self, frames: Frames, key: PRNGKeyArray | None = None, clean: Frames | None = None) -> Frames:
         """The frames as the network sees them."""
@@ -145,6 +158,11 @@ def _estimate(network: FlowFunction, frames: Array, margins: Margins) -> Array:
     if (flow := network(frames)).shape != (wanted := (*size_of(frames), 2)):
         raise CodeError(network, f"the shape {list(flow.shape)}, not {list(wanted)}")
     return crop(flow, margins)
+
+
+@jax.jit(static_argnums=3)
+def _network_gradient(network: FlowFunction, objective: Callable, frames: Array, margins: Margins) -> tuple[Array, Any]:
+    return jax.grad(lambda frames: objective(_estimate(network, frames, margins)), has_aux=True)(frames)
 
 
 def _as_pytree(function: Any) -> Any:

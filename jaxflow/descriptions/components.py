@@ -15,6 +15,10 @@ RECIPES = ("direct", "straight_through", "scores", "outputs", "faint")
 _COUNT, _POSITIVE, _SHARE = (1, 10**8), (1e-30, 1e30), (0, 0.999)
 _RECIPE = "auto is the strongest known for the pipeline. Naming an optimizer or a loss implies paper."
 _PRECISION = "Of the products in training. On a CPU, tensorfloat32 is float32."
+_THREAT = (
+    "One or several, such as 'pgd,fog(severity=2)': patch (universal ones), standard, linf, l2, worst_patch, "
+    "black_box_patch, fgsm, pgd, cospgd, pcfa, corruptions, one corruption, or FILE.py:NAME."
+)
 _DATA = "KIND:PATH, such as {}:DIR, video:FILE, frames:DIR or procedural:SEED."
 
 
@@ -63,7 +67,7 @@ class Description:
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    network: Part = option(Part("raft_small"), "One that `jaxflow weights` lists, or your own FILE.py:NAME(A=1).")
+    network: Part = option(Part("raft_small"), "One that `jaxflow weights` lists, dis, farneback or FILE.py:NAME(A=1).")
     weights: str | None = option(None, "A checkpoint or a catalogue name. Unset: the default ones.", when=_built_in)
     convention: str = option("trained", "Run it as trained, or as the code of wacv or ranjan does.", when=_built_in)
     iterations: int | None = option(None, "Of a recurrent network. Unset: the paper's.", (1, 256), when=_built_in)
@@ -100,6 +104,9 @@ class Placement(Description):
     coarse: bool | None = option(None, "Pose as the paper's code does. Unset: as in training.", name="coarse_pose")
     physical: Physical = nested(Physical)  # it applies at a `position` too
     margin: bool = False  # keep a patch's side from the top and the left, and 3 px from the other edges
+    square_patch: bool = option(False, "The patch fills its whole square, and not a disc.")
+    patch_count: int = option(1, "Copies of the patch, each in a pose of its own.", (1, 16), when=_random_pose)
+    patched_frames: str = option("all", "Of the pair, the frames that show it.", choices=("all", "first", "second"))
 
 
 def protocol_values(description: type, protocol: str, /, **fixed: Any) -> dict[str, Any]:
@@ -188,6 +195,14 @@ class Evaluation:
     eval_data: str | object | None = option(None, _DATA.format("kitti2015"))
     zero_flow: bool = option(False, "The zero-flow test: score on one frame repeated, so that nothing moves.")
     split: str = "all"  # or "choice": the pairs that a race holds out
+    suite: str = ""  # or "standard", if its scores go on the card
+
+
+@dataclasses.dataclass(frozen=True)
+class NamedThreat:
+    """The parameters of a threat are those of its function."""
+
+    threat: Part = option((Part("patch"),), _THREAT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -214,6 +229,7 @@ class CommandOptions:
     published_patches: str | None = option(None, "Score this folder's <Network>_<defense>.png instead of training.")
     transfer: bool = option(False, "Score each patch on every network of the grid.")
     budget: int = option(8000, "Gradients, or in a search flows, of all the attacks together.", (20, 10**8))
+    stored_pairs: int = option(10, "Keep the attacked frames of so many pairs, for each attack on single pairs.")
     clip_pairs: int = option(100, "Length of the side-by-side clips of a video; 0 for none.")
     centimetres: float = option(15.0, "The width of the print.")
     flow_format: str = option("flo", "Middlebury's or KITTI's.", choices=("flo", "png"))

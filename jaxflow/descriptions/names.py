@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxflow import defaults
-from jaxflow.descriptions.components import CommandOptions, Evaluation, Execution, Network, Run, Setting
+from jaxflow.descriptions.components import CommandOptions, Evaluation, Execution, NamedThreat, Network, Run, Setting
 from jaxflow.descriptions.options import Given, Option, Part, option_of, options_of
 
 DEFENSES = ("lgs", "ilp", "jpeg", "median")
-PARTS = ("network", "defense")
+PARTS = ("network", "defense", "threat")
 
 
 def _defense_options() -> Iterator[tuple[str, Option]]:
@@ -31,7 +31,7 @@ def _defense_options() -> Iterator[tuple[str, Option]]:
 
 DEFENSE_OPTIONS = dict(_defense_options())
 EXECUTION = options_of(Execution)
-OPTIONS = DEFENSE_OPTIONS | options_of(Run, Evaluation, CommandOptions) | EXECUTION
+OPTIONS = DEFENSE_OPTIONS | options_of(Run, Evaluation, NamedThreat, CommandOptions) | EXECUTION
 # The options of the paper's attack, which jaxflow's own attacks decide for themselves.
 PAPER_OPTIONS = (*options_of(Setting), "distance", "target", "target_scale", "penalty_weight", "straight_through")
 _BUILT_IN = {"defense": DEFENSE_OPTIONS, "network": [*options_of(Network), "full_gradient", "precision"]}
@@ -39,7 +39,7 @@ _BUILT_IN = {"defense": DEFENSE_OPTIONS, "network": [*options_of(Network), "full
 
 def parameter_name(part: str, parameter: str) -> str:
     """Such as `defense.tau`. A parameter that a built-in network or defense has goes by its own name alone."""
-    return parameter if parameter in _BUILT_IN[part] else f"{part}.{parameter}"
+    return parameter if parameter in _BUILT_IN.get(part, ()) else f"{part}.{parameter}"
 
 
 def is_parameter(name: str) -> bool:

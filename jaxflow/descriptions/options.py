@@ -28,7 +28,7 @@ class Given:
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """A network or a defense: a built-in name, FILE.py:NAME, MODULE:NAME or an object, with its parameters."""
+    """A network, defense or threat: a built-in name, FILE.py:NAME, MODULE:NAME or an object, with its parameters."""
 
     source: str | Given
     parameters: tuple[tuple[str, Any], ...] = ()

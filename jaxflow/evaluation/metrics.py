@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxflow.arrays import Field, Flow, Mask, Scalar, size_of
-from jaxflow.attack.losses import masked_mean
 from jaxflow.data.flow_files import GroundTruth
+from jaxflow.ops.distances import masked_mean
 from jaxflow.ops.sampling import resize, resize_flow
 
 _OUTLIER_PIXELS, _OUTLIER_SHARE = 3.0, 0.05  # KITTI's: an outlier is off by more than both

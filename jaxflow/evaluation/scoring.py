@@ -4,16 +4,16 @@ import math
 import os
 import zlib
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxflow.arrays import Flow, Patch, Size, size_of
+from jaxflow.arrays import Flow, Frames, Mask, Patch, Size, size_of
 from jaxflow.data.dataset import Dataset, Example, unit_range
 from jaxflow.data.flow_files import GroundTruth
 from jaxflow.data.loader import prefetch
@@ -27,6 +27,7 @@ from jaxflow.ops.batching import over_axis
 from jaxflow.ops.memory import in_turn, make_room_for_programs
 from jaxflow.progress import reporting, silent
 from jaxflow.threats import Perturbation, posed
+from jaxflow.threats.goal import target_flow
 
 NO_PATCH = "none"
 _CPU_BATCH, _ACCELERATOR_BATCH = 1, 4
@@ -43,6 +44,7 @@ class Score(NamedTuple):
     robustness_epe: float | None  # None without a patch
     attacked_epe: float | None  # None without either
     attacked_scene_epe: float | None  # likewise
+    target_epe: float | None = None  # None unless the threat has a target
 
     @property
     def is_finite(self) -> bool:
@@ -50,6 +52,13 @@ class Score(NamedTuple):
 
 
 MEASURES = Score._fields[3:]
+
+
+class PairThreat(NamedTuple):
+    """A threat that acts on each pair as it comes."""
+
+    attack: Callable[[Pipeline, Frames, PRNGKeyArray, Example], tuple[Frames, Mask]]
+    target: Any = None
 
 
 class Scores(NamedTuple):
@@ -111,6 +120,7 @@ def score_examples(
     batch_size: int | None,
     start: int = 0,
     stand_in: bool = False,
+    threats: Mapping[str, PairThreat] | None = None,
 ) -> Iterator[Scores]:
     """`evaluate`, an example at a time, from the one at `start`. The devices take examples in turn.
 
@@ -119,7 +129,8 @@ def score_examples(
     if NO_PATCH in perturbations:
         raise InputError(f"The patch name {NO_PATCH!r} stands for the clean frames. Choose another.")
     devices, checked_sizes = jax.local_devices(), set()
-    batch = _flows_at_once(batch_size, len(perturbations))
+    count = len(perturbations) + len(threats or ())
+    batch = _flows_at_once(batch_size, count)
     replicas = [jax.device_put((OrderedDict(pipelines), OrderedDict(perturbations)), device) for device in devices]
     make_room_for_programs()
 
@@ -132,7 +143,7 @@ def score_examples(
                 perturbation.threat.check(size)
             for pipeline in own_pipelines.values():
                 with naming_pairs([example.name], tracing=True):
-                    check_memory(pipeline, size, len(perturbations), batch_size, turn)
+                    check_memory(pipeline, size, count, batch_size, turn)
             checked_sizes.add(size)
         with jax.default_device(devices[turn]), full_precision(), naming_pairs([example.name], tracing=True):
             # Bound to the device, or the network would compile again for a defense that holds arrays.
@@ -141,7 +152,7 @@ def score_examples(
             if stand_in:
                 flow = np.asarray(next(iter(own_pipelines.values())).undefended(unit_range(example.frames)))
                 example = example._replace(truth=GroundTruth(flow, np.ones(size, bool)))
-            return _score_example(own_pipelines, own_perturbations, example, key, batch, with_views=index == 0)
+            return _score_example(own_pipelines, own_perturbations, threats or {}, example, key, batch, index == 0)
 
     examples = prefetch(dataset.__getitem__, range(start, len(dataset)))
     return prefetch(score, enumerate(examples, start), threads=len(devices))
@@ -165,6 +176,7 @@ def _flows_at_once(batch_size: int | None, patches: int) -> int:
 def _score_example(
     pipelines: Mapping[str, Pipeline],
     perturbations: Mapping[str, Perturbation],
+    threats: Mapping[str, PairThreat],
     example: Example,
     key: PRNGKeyArray,
     batch_size: int,
@@ -178,17 +190,24 @@ def _score_example(
         flows = {NO_PATCH: pipeline(frames, key, frames)} if needs_flow else {}
         attacked = {NO_PATCH: (frames, jnp.ones(size_of(frames), bool))}
         attacked |= {name: one.apply(frames, key, flows.get(NO_PATCH)) for name, one in perturbations.items()}
+        labelled = example._replace(truth=truth)
+        attacked |= {name: one.attack(pipeline, frames, key, labelled) for name, one in threats.items()}
         given[defense] = attacked
         rest = {name: inputs for name, (inputs, _) in attacked.items() if name not in flows}
         flows.update(zip(rest, _flows(pipeline, [*rest.values()], key, frames, batch_size), strict=True))
         clean = flows[NO_PATCH]
         errors = clean_errors(clean, on_device) if truth else (None, None)
-        for name, (threat, _) in perturbations.items():
-            flow, visible = flows[name], attacked[name][1]
-            error = attacked_error(flow, *threat.ground_truth(on_device, key, clean)) if truth else None
+        for name in (*perturbations, *threats):
+            flow, visible, error, to_target = flows[name], attacked[name][1], None, None
+            if truth and name in perturbations:
+                error = attacked_error(flow, *perturbations[name].threat.ground_truth(on_device, key, clean))
+            if name in threats and threats[name].target is not None:
+                target, known = target_flow(pipeline, frames, threats[name].target)
+                to_target = robustness_error(target, flow, visible & known)
             in_scene = scene_error(flow, on_device, visible) if truth else None
-            pending.append((defense, name, (*errors, robustness_error(clean, flow, visible), error, in_scene)))
-        if not perturbations:
+            moved = robustness_error(clean, flow, visible)
+            pending.append((defense, name, (*errors, moved, error, in_scene, to_target)))
+        if not perturbations and not threats:
             pending.append((defense, NO_PATCH, (*errors, None, None, None)))
         for name, (inputs, visible) in attacked.items() if with_views else ():
             views[defense, name] = make_view(pipeline.defended(inputs, key, frames)[-2], flows[name], visible, truth)

@@ -1,12 +1,12 @@
 """An audit's findings in words, tables and figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxflow.evaluation.results import Findings, ResultData
+from jaxflow.evaluation.results import Damage, Findings, ResultData
 from jaxflow.report import pictures
 from jaxflow.report.cells import unattacked
 from jaxflow.report.gallery import Exhibit
@@ -30,6 +30,8 @@ def audit_notes(findings: Findings) -> list[str]:
             "The data has no ground truth, so errors are distances from the undefended clean flow. "
             f"The verdict's figures add {findings.own_error:.2f} px for the network's own error."
         )
+    if not findings.detection:
+        return [*notes, "The verdict holds for these threats and their budgets. A stronger attack may exist."]
     race = ", before the leading attacks went on" if findings.errors else ""
     notes += [
         f"Each trained attack took {findings.steps} gradients, and each search as many flows{race}. The worst patch "
@@ -49,12 +51,15 @@ def _figures(findings: Findings) -> str:
 def audit_summaries(findings: Findings, cells: pd.DataFrame) -> list[Summary]:
     cells = pd.concat([cells, unattacked(cells)], ignore_index=True)
     worst = cells[cells["patch"] == cells["defense"].map(findings.worst)]
-    worst = worst.set_index("defense", drop=False).loc[list(findings.worst)]
+    worst = worst.drop_duplicates("defense").set_index("defense", drop=False).loc[list(findings.worst)]
     # The attacked EPE takes the patch for a still object, so it would fail a defense that restores the scene.
     by_ranjan = worst["protocol"].iloc[0] == "ranjan" or not findings.errors
     measures = [name for name in _MEASURES if (by_ranjan or name != "attacked_epe") and worst[name].notna().any()]
     rows = [[_MEASURES[name], *(cell_text(e) if e else "" for e in worst[name])] for name in measures]
-    rows.insert(int("quality_epe" in measures), ["worst patch", *findings.worst.values()])
+    rows.insert(
+        int("quality_epe" in measures),
+        ["worst patch" if findings.detection else "worst threat", *findings.worst.values()],
+    )
     first = worst["entry"].iloc[0]
     title = f"With and without the defense. Protocol {first.setup['protocol']}, {len(first.examples)} pairs"
     records = [
@@ -64,12 +69,14 @@ def audit_summaries(findings: Findings, cells: pd.DataFrame) -> list[Summary]:
         if (e := cell[measure])
     ]
     header = ["protocol", "defense", "patch", "measure", "mean", "low", "high"]
+    comparison = Table(title, ["", *(f"defense: {name}" for name in findings.worst)], rows)
+    if not findings.detection:
+        return [Summary("audit", comparison, header, records)]
     labels = ("of a clean frame", "with the strongest patch", "precision on that patch", "recall on that patch")
     shares = [
         [label, "-" if share is None else f"{share:.1%}"]
         for label, share in zip(labels, findings.detection, strict=True)
     ]
-    comparison = Table(title, ["", *(f"defense: {name}" for name in findings.worst)], rows)
     detection = Table("The pixels that the defense alters", ["", "share"], shares)
     return [
         Summary("audit", comparison, header, records),
@@ -78,18 +85,20 @@ def audit_summaries(findings: Findings, cells: pd.DataFrame) -> list[Summary]:
 
 
 def audit_exhibits(findings: Findings, results: ResultData) -> Iterator[Exhibit]:
+    if not findings.damage:
+        return
     if results.views:
         views = zip(("clean", "attacked"), (results.views[index] for index in findings.masks), strict=True)
         marked = {("", title): np.where(v.covered[..., None], v.frame // 2 + _MARK // 2, v.frame) for title, v in views}
         yield Exhibit("detection", "In pink, the pixels that the defense alters", pictures.sheet(marked))
-    yield Exhibit("damage", "The strongest patch's damage, by position and by distance", _damage(findings))
+    yield Exhibit("damage", "The strongest patch's damage, by position and by distance", _damage(findings.damage))
 
 
-def _damage(findings: Findings) -> Figure:
+def _damage(damages: Mapping[str, Damage]) -> Figure:
     figure = Figure((11, 3), layout="constrained")
     *maps, curves = figure.subplots(1, 3)
-    highest = max(np.max(damage.by_position) for damage in findings.damage.values())
-    for axes, label, damage in zip(maps, ("undefended", "defended"), findings.damage.values(), strict=True):
+    highest = max(np.max(damage.by_position) for damage in damages.values())
+    for axes, label, damage in zip(maps, ("undefended", "defended"), damages.values(), strict=True):
         image = axes.imshow(damage.by_position, vmin=0, vmax=highest)
         axes.set(xticks=[], yticks=[], xlabel="position in the frame", title=label)
         curves.plot(damage.distances, damage.by_distance, "o-", label=label)

@@ -13,7 +13,7 @@ from jaxflow.evaluation.scoring import MEASURES, NO_PATCH
 from jaxflow.evaluation.statistics import Estimate, estimate
 
 CLEAN_MEASURES = ("quality_epe", "outlier_percent")
-PATCH_FIELDS = ["patch", "patch_size", *options_of(Placement)]  # those that no clean flow depends on
+_THREAT_FIELDS = ("threat", "patch", "patch_size", *options_of(Placement))
 _ESTIMATED = (*MEASURES, "difference")
 
 
@@ -23,7 +23,7 @@ def cells_of(entries: Sequence[Entry]) -> pd.DataFrame:
     The columns are the options as text; `patch`; the first seed's `entry`; whether the patch is `aware` of the
     pipeline; and an `Estimate` of each measure, or None where no pair has it.
     """
-    fields = as_text([{**entry.setup, "patch": entry.patch} for entry in entries])
+    fields = as_text([{**entry.setup, "patch": entry.patch, "threat": entry.threat} for entry in entries])
     groups = fields.groupby(list(fields), sort=False, dropna=False)
     seeds = {group.index[0]: [entries[index] for index in group.index] for _, group in groups}
     pooled = [
@@ -33,11 +33,16 @@ def cells_of(entries: Sequence[Entry]) -> pd.DataFrame:
     return fields.join(pd.DataFrame(pooled, list(seeds)), how="inner")
 
 
+def without_threats(cells: pd.DataFrame) -> pd.DataFrame:
+    """Without the options that no clean flow depends on."""
+    return cells.drop(columns=[name for name in cells.columns if name.partition(".")[0] in _THREAT_FIELDS])
+
+
 def unattacked(cells: pd.DataFrame) -> pd.DataFrame:
     """For each setup of the cells, one in which there is no patch, so that the scene's error is the clean one."""
-    clean = cells.drop(columns=PATCH_FIELDS, errors="ignore")
+    clean = without_threats(cells)
     clean = clean.drop_duplicates([name for name in clean if name not in ("entry", "aware", *_ESTIMATED)])
-    nothing = dict.fromkeys(["robustness_epe", "attacked_epe", "difference"])
+    nothing = dict.fromkeys(["robustness_epe", "attacked_epe", "target_epe", "difference"])
     return clean.assign(patch=NO_PATCH, attacked_scene_epe=clean["quality_epe"], **nothing)
 
 

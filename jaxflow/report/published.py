@@ -54,7 +54,8 @@ _BY_SIZE = {  # unattacked, then attacked at each size
 _KITTI_PAIRS = 200
 
 # The options that a paper's figure allows to differ from its protocol's defaults, and those that its code changes.
-_FREE = {"network", "weights", "defense", "train_data", "eval_data", "seed", "precision", *options_of(Setting)}
+_FREE = {"network", "weights", "defense", "train_data", "eval_data", "seed", "precision", "threat"}
+_FREE |= options_of(Setting).keys()
 _WACV = {"convention": "wacv", "pad_first": True, "coarse_pose": True}
 
 

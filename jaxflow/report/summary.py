@@ -10,7 +10,7 @@ from jaxflow.descriptions import Physical
 from jaxflow.descriptions.options import options_of
 from jaxflow.evaluation.results import Candidate, as_text
 from jaxflow.evaluation.statistics import Estimate
-from jaxflow.report.cells import CLEAN_MEASURES, PATCH_FIELDS, columns_of, unattacked
+from jaxflow.report.cells import CLEAN_MEASURES, columns_of, unattacked, without_threats
 from jaxflow.report.published import published
 from jaxflow.report.tables import Table
 
@@ -25,6 +25,7 @@ _TITLES = {
     "robustness_epe": "Robustness EPE: how far the patch moves the flow outside itself (px)",
     "attacked_scene_epe": "Scene EPE: the error outside the patch against ground truth (px)",
     "attacked_epe": "Attacked EPE: the error of the attacked flow against ground truth (px)",
+    "target_epe": "Target EPE: the distance that is left to the attack's target, so higher is more robust (px)",
     "difference": "Attacked minus clean EPE (px)",
 }
 
@@ -40,9 +41,11 @@ def summaries(cells: pd.DataFrame) -> Iterator[Summary]:
     """A table without any value is left out."""
     for protocol, own in cells.groupby("protocol", sort=False):
         measures = [*CLEAN_MEASURES, PROTOCOLS[str(protocol)].measure]
+        if _has_threats(own):
+            measures.append("robustness_epe")
         if "attacked_epe" in measures or (own["zero_flow"] == "True").any():
             measures += ["attacked_epe", "difference"]
-        for measure in dict.fromkeys([*measures, "attacked_scene_epe"]):
+        for measure in dict.fromkeys([*measures, "attacked_scene_epe", "target_epe"]):
             if len(found := own.dropna(subset=measure)):
                 yield _summary(str(protocol), measure, found)
 
@@ -63,7 +66,7 @@ def settings_summary(candidates: Sequence[Candidate]) -> Summary:
 
 def _summary(protocol: str, measure: str, cells: pd.DataFrame) -> Summary:
     if measure in CLEAN_MEASURES:
-        cells = cells.drop(columns=PATCH_FIELDS, errors="ignore")
+        cells = without_threats(cells)
     elif measure == "attacked_scene_epe":
         cells = pd.concat([unattacked(cells), cells], ignore_index=True)
     names = columns_of(cells, [name for name in ("network", "patch", "defense") if name in cells])
@@ -82,7 +85,17 @@ def _summary(protocol: str, measure: str, cells: pd.DataFrame) -> Summary:
     if "truth" in cells:
         title = title.replace("ground truth", f"the {cells['truth'].iloc[0]}")
     table = _pivot(title, keys, list(map(cell_text, values, papers)))
+    if "patch" in names and "threat" not in names and _has_threats(cells):
+        title = title.replace("patch moves the flow outside itself", "threat moves the flow where the scene is visible")
+        title = title.replace("outside the patch", "in the visible scene")
+        header[header.index("patch")] = "threat"
+        table = Table(title, ["threat" if name == "patch" else name for name in table.header], table.rows)
     return Summary(f"{protocol}_{measure}", table, header, records)
+
+
+def _has_threats(cells: pd.DataFrame) -> bool:
+    """Whether any cell is of another threat than a universal patch."""
+    return any("threat" in entry.setup for entry in cells["entry"])
 
 
 def _pivot(title: str, keys: pd.DataFrame, texts: list[str]) -> Table:

@@ -11,6 +11,7 @@ from jaxflow.defaults import PROTOCOLS
 from jaxflow.evaluation.results import ResultData, as_text
 from jaxflow.files import write_csv, write_text
 from jaxflow.report.audit import audit_exhibits, audit_notes, audit_summaries
+from jaxflow.report.card import card_summaries
 from jaxflow.report.cells import cells_of
 from jaxflow.report.gallery import Exhibit, exhibits
 from jaxflow.report.page import write_page
@@ -25,7 +26,8 @@ _ROWS_AT_ONCE = 10_000
 class Report:
     def __init__(self, results: ResultData) -> None:
         self.results, self.cells, audit = results, cells_of(results.entries), results.audit
-        self.summaries = [*(audit_summaries(audit, self.cells) if audit else ()), *summaries(self.cells)]
+        self.leading = [*(audit_summaries(audit, self.cells) if audit else ()), *card_summaries(self.cells)]
+        self.summaries = [*self.leading, *summaries(self.cells)]
         self.runs = [settings_summary(results.candidates)] if results.candidates else []
         self.notes = audit_notes(audit) if audit else []
 
@@ -35,7 +37,8 @@ class Report:
 
     def __str__(self) -> str:
         eventful = any(run.strength or run.fault for run in self.results.candidates)
-        tables = [summary.table for summary in self.summaries + self.runs * eventful]
+        only_card = "suite" in self.cells and self.cells["suite"].notna().all()  # The page has its parts.
+        tables = [summary.table for summary in (self.leading if only_card else self.summaries) + self.runs * eventful]
         texts = [
             t if len(t.rows) <= _LONGEST_PRINTED else f"{t.title}\n({len(t.rows)} rows; see the page)" for t in tables
         ]

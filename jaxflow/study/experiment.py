@@ -31,6 +31,7 @@ from jaxflow.runs.work_folder import claim
 from jaxflow.study import format1
 from jaxflow.study.fingerprints import SCORING_CODE, TRAINING_CODE, fingerprint
 from jaxflow.study.options import Call
+from jaxflow.study.pair_threats import PlannedThreat, check_threat, pair_threat
 from jaxflow.study.values import unwrapped
 from jaxflow.threats.patch import is_coarse, posed
 from jaxflow.threats.patch_files import load_patch, save_patch
@@ -39,12 +40,13 @@ _LARGE_FRAME = 2**20  # pixels; worth compiling for, to learn before any trainin
 
 
 class Scoring(NamedTuple):
-    """Patches to score in an evaluation. Its scores call each by its place."""
+    """Patches, or one other threat, to score in an evaluation. Its scores call each by its place."""
 
     evaluation: Evaluation
     patches: Sequence[Patch]
     keep_views: bool = False
     stand_in: bool = False  # the undefended clean flow takes the place of the ground truth
+    threat: PlannedThreat | None = None
 
 
 class Experiment:
@@ -74,7 +76,8 @@ class Experiment:
             for name, value in self.inputs.hashes(described).items():
                 hashes[name].append(value)
         recorded = {name: ",".join(dict.fromkeys(values)) for name, values in hashes.items()}
-        recorded["patches"] = fingerprint([scoring.patches for scoring in scorings])
+        recorded["patches"] = fingerprint([scoring.patches for scoring in scorings if not scoring.threat])
+        recorded["threats"] = fingerprint([self.inputs.threat_hash(one.threat.part) for one in scorings if one.threat])
         with contextlib.ExitStack() as stack:
             stack.enter_context(naming_pairs())
             if not self.lasting:
@@ -140,7 +143,12 @@ class Experiment:
         """None unless the scoring is finished."""
         return self.store.scores(self._scores_key(scoring))
 
+    def perturbations_folder(self, scoring: Scoring) -> Path:
+        return self.store.folder / "scores" / self._scores_key(scoring) / "perturbations"
+
     def _check(self, scoring: Scoring) -> None:
+        if scoring.threat:
+            check_threat(self.inputs, scoring.evaluation, scoring.threat)
         pipeline = self.inputs.pipeline(scoring.evaluation)
         for size in self.inputs.dataset(scoring.evaluation).sizes:
             for patch in scoring.patches:
@@ -173,14 +181,22 @@ class Experiment:
 
     def _scores_key(self, scoring: Scoring) -> str:
         poses = [is_coarse(patch, scoring.evaluation.placement) for patch in scoring.patches]
-        return self.key(scoring.evaluation, list(map(fingerprint, scoring.patches)), poses, *scoring[2:])
+        details: list[Any] = [scoring.keep_views, scoring.stand_in]
+        if threat := scoring.threat:
+            training = threat.training and self.key(threat.training)
+            details += [self.inputs.threat_hash(threat.part), training, threat.stored_pairs]
+        return self.key(scoring.evaluation, list(map(fingerprint, scoring.patches)), poses, *details)
 
     def _score_from(self, scoring: Scoring, start: int) -> Iterator[Scores]:
         evaluation = scoring.evaluation
         pipelines = {str(evaluation.defense.defense.source): self.inputs.pipeline(evaluation)}
         named = {str(place): posed(patch, evaluation.placement) for place, patch in enumerate(scoring.patches)}
-        dataset = self.inputs.dataset(evaluation)
-        return score_examples(pipelines, named, dataset, evaluation.seed, self.eval_batch, start, scoring.stand_in)
+        dataset, threats = self.inputs.dataset(evaluation), {}
+        if threat := scoring.threat:
+            threat = threat if self.lasting else threat._replace(stored_pairs=0)
+            threats["0"] = pair_threat(self.inputs, evaluation, threat, self.perturbations_folder(scoring))
+        how = evaluation.seed, self.eval_batch, start, scoring.stand_in
+        return score_examples(pipelines, named, dataset, *how, threats)
 
 
 def finished[Result](result: Result | None) -> Result:

@@ -17,7 +17,8 @@ from jaxflow.weights.fill import values_hash
 _PARAMETERS = (
     "block_size overlap threshold smoothing filter_gradient scale pixel_threshold radius jpeg_quality median_size"
 )
-_UNSET = {"draws": 1, "printability": 0, "max_tilt": 0, "max_lighting": 0, "max_blur": 0, "max_noise": 0}
+_UNSET: dict[str, Any] = dict.fromkeys(["printability", "max_tilt", "max_lighting", "max_blur", "max_noise"], 0)
+_UNSET |= {"draws": 1, "patch_count": 1, "patched_frames": "all"}
 
 
 def adopt_run(call: Call, store: Store, run: Run, key: str) -> None:

@@ -9,13 +9,18 @@ from jaxflow.descriptions.options import options_of
 from jaxflow.errors import InputError
 from jaxflow.runs.records import read_record, upgraded
 from jaxflow.study.options import Call
+from jaxflow.study.threat_plan import named_threats
 
 
 def evaluation_call(workdir: str | Path | None, preset: Any, options: dict[str, Any], **parts: Any) -> Call:
     """The attack in the work folder itself passes on all that scoring reads. Other folders pass on their network."""
     own = Path(workdir).expanduser() / "patch.png" if workdir else None
     defaults: dict[str, Any] = {"patch": [str(own) if own and own.exists() else "checkerboard"]}
-    given = Call("evaluate", preset, options, defaults, **parts).options
+    call = Call("evaluate", preset, options, defaults, **parts)
+    if "patch" not in named_threats(call):
+        defaults["patch"] = []
+        call = Call("evaluate", preset, options, defaults, **parts)
+    given = call.options
     paths = [Path(source).expanduser() for source in given["patch"] if isinstance(source, str)]
     folders = [path if path.is_dir() else path.parent for path in paths if path.is_dir() or path.name == "patch.png"]
     attacks = {folder.resolve(): _options_in(folder) for folder in folders if (folder / "attack.json").exists()}

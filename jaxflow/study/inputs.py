@@ -24,11 +24,13 @@ from jaxflow.descriptions.components import STARTS, TARGETS, Attack, Evaluation,
 from jaxflow.descriptions.names import DEFENSE_OPTIONS, DEFENSES
 from jaxflow.descriptions.options import Given, Part
 from jaxflow.errors import InputError, check_choice
-from jaxflow.networks import NETWORKS, load_network
+from jaxflow.networks import CLASSICAL, NETWORKS, load_network
 from jaxflow.study import plugins
 from jaxflow.study.fingerprints import files_hash, fingerprint
 from jaxflow.study.imports import PrivateImports
 from jaxflow.study.values import unwrapped
+from jaxflow.threats import THREATS
+from jaxflow.threats.noise import NoiseThreat
 from jaxflow.threats.patch_files import as_patch, load_patch
 from jaxflow.threats.patterns import checkerboard, random_patch, with_pose
 from jaxflow.weights.fill import values_hash
@@ -40,7 +42,17 @@ _HELD_OUT, _CHOICE_PAIRS = 5, 16  # a race chooses on up to 16 pairs from the la
 class Inputs:
     def __init__(self) -> None:
         self._built_in = functools.lru_cache(maxsize=2)(load_network)  # a sweep over many networks holds few of them
-        for name in ("source", "plugin", "_open", "tried", "data_hash", "network_hash", "hashes", "recipes"):
+        for name in (
+            "source",
+            "plugin",
+            "_open",
+            "tried",
+            "data_hash",
+            "network_hash",
+            "hashes",
+            "recipes",
+            "threat_hash",
+        ):
             setattr(self, name, functools.cache(getattr(self, name)))
 
     def source(self, source: str | Given) -> tuple[Any, PrivateImports | None]:
@@ -55,14 +67,24 @@ class Inputs:
         return names[name], imports
 
     def parameters(self, kind: str, part: Part) -> dict[str, Any]:
-        """The default of each parameter of a defense or of a user's network."""
+        """The default of each parameter of a defense, of a threat or of a user's network."""
+        if kind == "threat":
+            return self._threat_parameters(part)
         if not part.built_in:
             return plugins.default_parameters(self.source(part.source)[0], dict(part.parameters))
-        check_choice(kind, str(part.source), NETWORKS if kind == "network" else ["none", *DEFENSES])
+        check_choice(kind, str(part.source), [*NETWORKS, *CLASSICAL] if kind == "network" else ["none", *DEFENSES])
         if part.source not in DEFENSES:
             return {}
         defaults = plugins.default_parameters(getattr(defenses, str(part.source)), ())
         return {name: value for name, value in defaults.items() if name in DEFENSE_OPTIONS}
+
+    def _threat_parameters(self, part: Part) -> dict[str, Any]:
+        if not part.built_in:
+            return plugins.threat_parameters(str(part.source), self.source(part.source)[0])
+        check_choice("threat", name := str(part.source), ["patch", "standard", "corruptions", *THREATS])
+        function = THREATS.get("fog" if name == "corruptions" else name)
+        universal = {"universal": False} if isinstance(function, NoiseThreat) else {}
+        return plugins.threat_parameters(name, function) | universal if function else {}
 
     def plugin(self, part: Part) -> Callable:
         (function, imports), defaults = self.source(part.source), self.parameters("", part)
@@ -111,10 +133,18 @@ class Inputs:
             fixed = tuple(item for item in part.parameters if item[0] not in levels)
             defense = jax.tree_util.Partial(StaticFunction(getattr(defenses, str(part.source)), fixed), **levels)
             jax.eval_shape(defense, jax.ShapeDtypeStruct((1, 1, 3), jnp.float32))  # refuses bad parameters now
-        network = self.network(described.network) if network is None else network
+        if network is None:
+            own = self.trials(described).get("network")
+            network = own.function if own else self.network(described.network)
         return Pipeline(network, defense, pad_first=described.defense.pad_first, **how)
 
+    def has_gradient(self, described: Training | Evaluation) -> bool:
+        own = self.trials(described).get("network")
+        return not own or not hasattr(own.function, "refuse_gradient")
+
     def objective(self, training: Training) -> Objective:
+        if not self.has_gradient(training):
+            vars(self.trials(training)["network"].function)["refuse_gradient"]()
         first, *others = networks_of(training)
         dtype = "bfloat16" if training.precision == "bfloat16" else "float32"
         if dtype == "bfloat16" and not first.network.built_in:
@@ -153,6 +183,14 @@ class Inputs:
 
     def network_hash(self, part: Part, weights: str | None) -> str:
         return values_hash(self.network(Network(part, weights))) if part.built_in else self._plugin_hash(part)
+
+    def threat_hash(self, part: Part) -> str:
+        """Of the threat's code, if that is a user's, and of its parameters and the file that its target names."""
+        parameters = {name: unwrapped(value) for name, value in part.parameters}
+        if isinstance(target := parameters.get("target"), str) and (path := Path(target).expanduser()).is_file():
+            parameters["target"] = files_hash([path])
+        function, imports = (part.source, None) if part.built_in else self.source(part.source)
+        return fingerprint(function, imports and imports.modules, parameters)
 
     def data_hash(self, *data: Any) -> str:
         dataset = self._open(*data)

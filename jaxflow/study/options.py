@@ -23,6 +23,7 @@ from jaxflow.study.presets import GRIDS, Layer, Point, layer_from, read_preset, 
 from jaxflow.study.values import Parser, as_json
 
 _DEFAULTS = {name: option.default for name, option in OPTIONS.items() if not is_parameter(name)}
+_PATCH_OPTIONS = ("patch_size", "patch_count", "square_patch", "patched_frames")  # which reach per-pair patches too
 
 
 class Call:
@@ -82,13 +83,13 @@ class Options(dict):
     def overridden(self, source: str, values: Point) -> "Options":
         return Options(self.call, [*self.layers, (source, values)])
 
-    def for_each_defense(self) -> list["Options"]:
-        """`defense` may name several. In each of the returned options it names one."""
+    def for_each(self, kind: str) -> list["Options"]:
+        """`defense` and `threat` may name several. In each of the returned options, this one names one."""
 
         def naming(one: Part) -> list[tuple[str, Point]]:
-            return [(name, layer | {"defense": (one,)} if "defense" in layer else layer) for name, layer in self.layers]
+            return [(name, layer | {kind: (one,)} if kind in layer else layer) for name, layer in self.layers]
 
-        return [Options(self.call, naming(one)) for one in self["defense"]]
+        return [Options(self.call, naming(one)) for one in self[kind]]
 
     def take(self, name: str) -> Any:
         """An option's value, which counts as read from now on."""
@@ -119,7 +120,7 @@ class Options(dict):
         return not option.when or bool(option.when(self))
 
     def _part(self, kind: str) -> Part:
-        """The network or the defense, with a value for each of its parameters."""
+        """The network, the defense or the threat, with a value for each of its parameters."""
         part = _single(self.take(kind))
         defaults, values = self.call.inputs.parameters(kind, part), {}
         known = list(options_of(Network))[1:] if kind == "network" and part.built_in else defaults
@@ -127,8 +128,9 @@ class Options(dict):
             check_choice(f"parameter of {part.source}", name, known)
         for name, default in defaults.items():
             value = self.take(flat := parameter_name(kind, name))
-            value = value if flat in self.sources else default
-            values[name] = DEFENSE_OPTIONS[name].parse(value) if part.built_in else value
+            if flat not in self.sources:
+                value = self.take(name) if kind == "threat" and part.built_in and name in _PATCH_OPTIONS else default
+            values[name] = DEFENSE_OPTIONS[name].parse(value) if kind == "defense" and part.built_in else value
         return dataclasses.replace(part, parameters=tuple(values.items()))
 
 

@@ -1,4 +1,4 @@
-"""What a sweep has to do, from its options alone: the runs to train, and the patches to score in each evaluation."""
+"""What a sweep has to do, from its options alone: the runs to train, and the patches and threats of each evaluation."""
 
 import collections
 import dataclasses
@@ -19,7 +19,9 @@ from jaxflow.report.cells import describe, varying_fields
 from jaxflow.report.published import PATCH_PREFIXES
 from jaxflow.study.inputs import GENERATED
 from jaxflow.study.options import Call, Options
+from jaxflow.study.pair_threats import PlannedThreat
 from jaxflow.study.presets import points, varied
+from jaxflow.study.threat_plan import named_threats, planned_threats, standard_suite
 
 _MAX_POINTS = 50_000
 
@@ -42,37 +44,66 @@ class FixedPatch(NamedTuple):
 class Plan(NamedTuple):
     runs: dict[Selection, list[Run]]
     patches: dict[Evaluation, list[Selection | FixedPatch]]
+    threats: dict[Evaluation, list[PlannedThreat]]
 
 
-def plan_of(call: Call) -> Plan:
+def plan_of(call: Call, base: Options | None = None) -> Plan:
     """Every point of the grid meets every point of the evaluation's grid, so no cell can go missing."""
     for name, axes in call.grids.items():
         if (count := math.prod(map(len, axes))) > _MAX_POINTS:
             raise InputError(f"{name} has {count} points, and the limit is {_MAX_POINTS}. Split the sweep.")
-    base, sweeps = call.options, call.command == "sweep"
-    attacks = [one for point in points(call.grids["grid"]) for one in base.overridden("grid", point).for_each_defense()]
-    runs, sources = _sources(call, attacks)
+    base, sweeps, with_patches = base or call.options, call.command == "sweep", "patch" in named_threats(call)
+    attacks = [
+        one for point in points(call.grids["grid"]) for one in base.overridden("grid", point).for_each("defense")
+    ]
+    runs, sources = _sources(call, attacks) if with_patches else ({}, [None] * len(attacks))
     defenses: tuple[Part, ...] = ()
     if "defense" not in varied(call.grids["eval_grid"]):
-        usual = [Part(name) for name in ("none", "lgs", "ilp") if sweeps]
+        usual = [Part(name) for name in ("none", "lgs", "ilp") if sweeps and with_patches]
         defenses = tuple(dict.fromkeys([*usual, *(attack.take("defense")[0] for attack in attacks)]))
     training_only = {"defense", "seed", "attack", *options_of(Setting)}
     rests = [tuple(item for item in attack.layers[-1][1].items() if item[0] not in training_only) for attack in attacks]
     patches: dict[Evaluation, dict] = collections.defaultdict(dict)
+    threats: dict[Evaluation, dict] = collections.defaultdict(dict)
     for source, rest in dict.fromkeys(zip(sources, rests, strict=True)):
         shared = base.overridden("", {"defense": defenses} if defenses else {}).overridden("grid", dict(rest))
         for point in points(call.grids["eval_grid"]):
-            for options in shared.overridden("eval_grid", point).for_each_defense():
-                scored = [*filter(None, [source]), *fixed_patches(options, options.take("patch"))]
-                unused = {} if scored else {"placement": Placement(**protocol_values(Placement, options["protocol"]))}
-                patches[options.describe(Evaluation, **unused)] |= dict.fromkeys(scored)
+            for options in shared.overridden("eval_grid", point).for_each("defense"):
+                others = [one for one in options.for_each("threat") if one.take("threat") != (Part("patch"),)]
+                if scored := [*filter(None, [source]), *fixed_patches(options, options.take("patch"))]:
+                    patches[options.describe(Evaluation)] |= dict.fromkeys(scored)
+                elif not others:
+                    patches[_unposed_evaluation(options)] |= {}
+                for one in others:
+                    _add_threat(one, runs, patches, threats)
     networks = list(dict.fromkeys(evaluation.network for evaluation in patches))
     for evaluation, own in list(patches.items()) if sweeps and base.take("transfer") else ():
         for network in networks:
             patches[dataclasses.replace(evaluation, network=network)] |= own
     # Network by network, so that each is loaded once; trained patches before the others.
     ordered = sorted(patches, key=lambda evaluation: networks.index(evaluation.network))
-    return Plan(runs, {e: sorted(patches[e], key=lambda source: origin_of(source) is None) for e in ordered})
+    listed = {e: sorted(patches[e], key=lambda source: origin_of(source) is None) for e in ordered}
+    return Plan(runs, listed, {evaluation: list(own) for evaluation, own in threats.items()})
+
+
+def _add_threat(options: Options, runs: dict, patches: dict[Evaluation, dict], threats: dict[Evaluation, dict]) -> None:
+    """Enter the one threat that the options name."""
+    evaluation = _unposed_evaluation(options)
+    if options["threat"][0].source != "standard":
+        threats[evaluation] |= dict.fromkeys(planned_threats(options, evaluation))
+        return
+    evaluation, run, patch_size, planned = standard_suite(options, evaluation)
+    threats[evaluation] |= dict.fromkeys(planned)
+    if run:
+        selection = Selection(run.training, None)
+        runs[selection] = list(dict.fromkeys([*runs.get(selection, ()), run]))
+        patches[evaluation][selection] = None
+    patches[evaluation] |= dict.fromkeys(FixedPatch(name, "wacv", patch_size) for name in GENERATED)
+
+
+def _unposed_evaluation(options: Options) -> Evaluation:
+    """Without a universal patch nothing reads the options of the pose, so they are refused."""
+    return options.describe(Evaluation, placement=Placement(**protocol_values(Placement, options["protocol"])))
 
 
 def fixed_patches(options: Options, sources: Sequence[Any]) -> list[FixedPatch]:

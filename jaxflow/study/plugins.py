@@ -16,6 +16,7 @@ from jaxflow.defenses.failures import cause_of
 from jaxflow.defenses.wrapping import parameters_of, scores_of, takes_frames
 from jaxflow.errors import InputError
 from jaxflow.evaluation.scoring import full_precision
+from jaxflow.networks.gradient_free import from_numpy, without_gradient
 from jaxflow.study.values import is_plain
 
 _RANGE_SLACK = 0.5  # sharpening and noise overshoot a little, and are clipped
@@ -44,6 +45,14 @@ def default_parameters(function: Callable, given: Collection[str]) -> dict[str, 
     }
 
 
+def threat_parameters(label: str, function: Callable) -> dict[str, Any]:
+    """Those after the pipeline, the frames and the key. The ground truth is not the user's to set."""
+    parameters = [p for p in parameters_of(function).values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    if len(parameters) < 3:
+        raise InputError(f"The threat {label} must take a pipeline, frames and a key.")
+    return {p.name: p.default if is_plain(p.default) else None for p in parameters[3:] if p.name != "truth"}
+
+
 def bound(label: str, function: Any, parameters: dict[str, Any]) -> Callable:
     """The network or the defense itself, with these parameters."""
     if is_factory(function, parameters):
@@ -57,9 +66,8 @@ def bound(label: str, function: Any, parameters: dict[str, Any]) -> Callable:
         return function
     # Always a new object, or `jax.jit` would keep the trace of a function whose globals have changed since.
     fresh = functools.partial(function, **parameters)
-    vars(fresh).update(
-        {name: getattr(function, name) for name in ("frame_count", "fingerprint") if hasattr(function, name)}
-    )
+    kept = ("frame_count", "fingerprint", "refuse_gradient")
+    vars(fresh).update({name: getattr(function, name) for name in kept if hasattr(function, name)})
     return fresh
 
 
@@ -77,6 +85,7 @@ def try_defense(label: str, function: Callable, frames: Frames) -> Tried:
     with blaming(label):
         _with_key(function)(given)  # without jit, so that NumPy code fails outside a callback
     defended = _checked(label, _with_key(function), given, given.shape)
+    _check_gradient(label, _with_key(function), given)
     low, high = float(defended.min()), float(defended.max())
     if low < -_RANGE_SLACK or high > 1 + _RANGE_SLACK:
         raise InputError(f"{label} returns values from {low:.3g} to {high:.3g}. It must take and return [0, 1].")
@@ -94,12 +103,23 @@ def try_defense(label: str, function: Callable, frames: Frames) -> Tried:
 
 
 def try_network(label: str, function: Callable, frames: Frames) -> Tried:
+    """One that JAX cannot trace is taken for NumPy code. One without a gradient can still be scored."""
     try:
         arrays = _arrays_in(label, function, frames)
     except InputError as error:
-        remedy = "It must work under jax.jit, or come from from_torch. If it takes one size only, set size."
-        raise InputError(f"{error}\n{remedy}") from error
+        function, arrays = from_numpy(_without_jax(function, str(error))), []
+        try:
+            with blaming(label):
+                function(frames)  # without jit, so that NumPy code fails outside a callback
+        except InputError as failure:
+            remedy = "It must work under jax.jit or on NumPy arrays, or come from from_torch."
+            raise InputError(f"{failure}\n{remedy} If it takes one size only, set size.") from failure
     _checked(label, function, frames, (*frames.shape[1:3], 2))
+    try:
+        if not hasattr(function, "refuse_gradient"):
+            _check_gradient(label, function, frames)
+    except InputError as error:
+        function = without_gradient(function, str(error))
     if not _repeats(label, jax.jit(lambda x: function(x)), frames, _FLOW_ROUNDING):
         raise InputError(f"{label} gives different flows for the same frames. Switch off its dropout or other noise.")
     return Tried(function, arrays)
@@ -125,9 +145,12 @@ def _checked(label: str, function: Callable, given: jax.Array, shape: tuple[int,
         raise InputError(f"{label} turns {list(given.shape)} into {found}. It must return floats {list(shape)}.")
     if not jnp.isfinite(result).all():
         raise InputError(f"{label} returns NaN or infinity on the first example.")
+    return result
+
+
+def _check_gradient(label: str, function: Callable, given: jax.Array) -> None:
     with blaming(f"The gradient of {label}"):
         jax.block_until_ready(jax.jit(jax.grad(lambda x: function(x).sum()))(given))
-    return result
 
 
 def _repeats(label: str, function: Callable, given: jax.Array, tolerance: float) -> bool:

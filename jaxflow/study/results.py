@@ -1,16 +1,18 @@
 """The results of a call, and their files in a work folder."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from jaxflow.arrays import Patch
-from jaxflow.descriptions import Evaluation
+from jaxflow.descriptions import Evaluation, Placement
+from jaxflow.descriptions.components import NamedThreat
 from jaxflow.descriptions.names import fields_of
+from jaxflow.descriptions.options import Part, options_of
 from jaxflow.errors import InputError, check_choice
 from jaxflow.evaluation.results import Candidate, Damage, Detection, Entry, Fields, Findings, ResultData
 from jaxflow.evaluation.scoring import MEASURES, NO_PATCH, Scores
@@ -19,7 +21,7 @@ from jaxflow.report.writing import Report
 from jaxflow.runs.outputs import Outputs
 from jaxflow.runs.records import read_record, reading, upgraded, write_record
 from jaxflow.runs.store import read_views, write_views
-from jaxflow.threats.patch import is_coarse
+from jaxflow.threats.patch import is_coarse, shaped
 from jaxflow.threats.patch_files import load_patch, save_patch
 
 
@@ -60,16 +62,25 @@ class Results(ResultData):
 
     def add(self, evaluation: Evaluation, patches: Sequence[NamedPatch], scored: Scores, **setup: str) -> None:
         """Enter the scores of one evaluation. Each entry says which size and pose its patch really had."""
-        views = {patch: len(self.views) + index for index, (_, patch) in enumerate(scored.views)}
-        self.views.extend(scored.checked().views.values())
+        views = self._add_views(scored)
         for place, named in {str(place): named for place, named in enumerate(patches)}.items() or [(NO_PATCH, None)]:
-            fields, scores = fields_of(evaluation) | setup, [score for score in scored.scores if score.patch == place]
+            fields = _setup_of(evaluation) | setup
             if named:
                 fields |= {"patch_size": len(named.patch), "coarse_pose": is_coarse(named.patch, evaluation.placement)}
+                named = named._replace(patch=shaped(named.patch, evaluation.placement))
             name, origin, file = (named.name, named.origin, self._file_for(named)) if named else (NO_PATCH, None, None)
-            measures = {measure: [getattr(score, measure) for score in scores] for measure in MEASURES}
-            shown = [views[NO_PATCH], views[place]] if views else []
-            self.entries.append(Entry(fields, name, origin, file, [score.example for score in scores], measures, shown))
+            self.entries.append(Entry(fields, name, origin, file, *_columns(scored, place, views)))
+
+    def add_threat(self, evaluation: Evaluation, name: str, threat: Part, scored: Scores, **setup: str) -> None:
+        """Enter the scores of a threat that is no universal patch, and so has no pose."""
+        fields = {field: value for field, value in _setup_of(evaluation).items() if field not in options_of(Placement)}
+        fields |= fields_of(NamedThreat(threat)) | setup
+        self.entries.append(Entry(fields, name, None, None, *_columns(scored, "0", self._add_views(scored))))
+
+    def _add_views(self, scored: Scores) -> dict[str, int]:
+        places = {patch: len(self.views) + index for index, (_, patch) in enumerate(scored.views)}
+        self.views.extend(scored.checked().views.values())
+        return places
 
     def __repr__(self) -> str:
         return str(Report(self))
@@ -96,13 +107,24 @@ def load_results(folder: str | Path) -> Results:
         files = dict.fromkeys(entry.file for entry in entries if entry.file)
         if missing := [file for file in files if not (folder / file).is_file()]:
             raise InputError(f"{folder} lacks {missing[0]!r}. Copy the whole folder, or run its command again.")
-        if audit := record["audit"]:
+        if (audit := record["audit"]) and audit["detection"]:
             damage = {defense: Damage(*values) for defense, values in audit["damage"].items()}
-            audit = Findings(**audit | {"detection": Detection(*audit["detection"]), "damage": damage})
+            audit |= {"detection": Detection(*audit["detection"]), "damage": damage}
         entries = entries if views else [entry._replace(views=()) for entry in entries]
         candidates = [Candidate(**candidate) for candidate in record["candidates"]]
         patches = {file: np.asanyarray(load_patch(folder / file)) for file in files}
-        return Results(entries, candidates, patches, views, audit)
+        return Results(entries, candidates, patches, views, audit and Findings(**audit))
+
+
+def _setup_of(evaluation: Evaluation) -> dict[str, Any]:
+    return fields_of(evaluation) | ({"suite": evaluation.suite} if evaluation.suite else {})
+
+
+def _columns(scored: Scores, place: str, views: Mapping[str, int]) -> tuple[list[str], dict[str, list], list[int]]:
+    """The examples, the measures and the views of an entry."""
+    scores = [score for score in scored.scores if score.patch == place]
+    measures = {measure: [getattr(score, measure) for score in scores] for measure in MEASURES}
+    return [score.example for score in scores], measures, [views[NO_PATCH], views[place]] if views else []
 
 
 def _upgraded(entry: Entry) -> Entry:

@@ -1,7 +1,7 @@
 """Sweeps: train a grid of patches, select among their settings, and score. `evaluate` is one that trains nothing."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxflow.defaults import DEMO
 from jaxflow.defenses.failures import naming_pairs
-from jaxflow.descriptions import Run
+from jaxflow.descriptions import Evaluation, Run
 from jaxflow.descriptions.names import EXECUTION, fields_of, is_parameter
 from jaxflow.errors import InputError
 from jaxflow.evaluation.results import as_text
@@ -23,6 +23,7 @@ from jaxflow.study.experiment import Experiment, Scoring, finished
 from jaxflow.study.inheriting import evaluation_call
 from jaxflow.study.inputs import first_patch, patch_from
 from jaxflow.study.options import Call
+from jaxflow.study.pair_threats import PlannedThreat, copy_perturbations
 from jaxflow.study.plan import FixedPatch, Plan, Selection, origin_of, patch_names, plan_of
 from jaxflow.study.presets import varied
 from jaxflow.study.results import NamedPatch, Results
@@ -37,6 +38,7 @@ def sweep(
     train_data: Any = None,
     eval_data: Any = None,
     *,
+    threats: Any = None,
     workdir: str | Path | None = None,
     preset: Any = None,
     callback: Callback = None,
@@ -47,18 +49,20 @@ def sweep(
     Args:
         network, train_data, workdir, preset, callback: As for `train_patch`.
         eval_data: The data to select and to score on.
+        threats: As for `evaluate`. With these, the grid's patches are trained only if "patch" is among them.
         **options: Those of `jaxflow sweep`. `grid` and `eval_grid` map options to lists of their values.
 
     Returns:
         The results; or None if this is one shard (`share`) and others are still at work.
     """
     began = format1.attack_of(workdir, "sweep")
-    call = Call("sweep", preset, options, began, network=network, train_data=train_data, eval_data=eval_data)
+    parts = {"network": network, "train_data": train_data, "eval_data": eval_data, "threat": threats}
+    call = Call("sweep", preset, options, began, **parts)
     shard = _shard(call)
     if any([call.options.take("distributed"), coordinator := call.options.take("coordinator")]):
         shard = join_cluster(coordinator, shard)  # before a user's file is loaded, which may start JAX
     plan = plan_of(call)
-    return _execute(Experiment(call, workdir, callback), plan, shard)
+    return execute(Experiment(call, workdir, callback), plan, shard)
 
 
 def evaluate(
@@ -66,28 +70,30 @@ def evaluate(
     eval_data: Any = None,
     *,
     patches: Any = None,
+    threats: Any = None,
     workdir: str | Path | None = None,
     preset: Any = None,
     callback: Callback = None,
     **options: Any,
 ) -> Results:
-    """Measure the clean EPE of a pipeline, and its robustness against each patch.
+    """Measure the clean EPE of a pipeline, and its robustness against each patch and each other threat.
 
     Args:
         network, workdir, preset, callback: As for `train_patch`.
         eval_data: KIND:PATH, a dataset, a slice of one, or a list of examples.
         patches: A mapping from names, or a list: of arrays, runs, files, work folders, "random" and "checkerboard".
-            By default, the patch that was trained in `workdir`, or else the checkerboard.
+            By default, the patch that was trained in `workdir`, or else the checkerboard; with `threats`, none.
+        threats: A list of names such as "pgd", "fog(severity=2)" and "standard", or of functions.
         **options: Those of `jaxflow evaluate`. `defense` may be a list.
 
     Returns:
         The results. For a video, `workdir` also gets a clip of each patch at work.
     """
     options |= {} if patches is None else {"patch": patches}
-    call = evaluation_call(workdir, preset, options, network=network, eval_data=eval_data)
+    call = evaluation_call(workdir, preset, options, network=network, eval_data=eval_data, threat=threats)
     experiment, plan = Experiment(call, workdir, callback), plan_of(call)
     clip_pairs = workdir and str(call.options["eval_data"]).startswith("video:") and call.options.take("clip_pairs")
-    results = finished(_execute(experiment, plan))
+    results = finished(execute(experiment, plan))
     scored = [evaluation for evaluation, sources in plan.patches.items() for _ in sources] if clip_pairs else []
     for evaluation, entry in zip(scored, results.entries, strict=False):
         dataset, file = call.inputs.dataset(evaluation)[:clip_pairs], Path(str(entry.file))
@@ -105,7 +111,7 @@ def demo(
 ) -> Results:
     """A small sweep over the defenses that needs no download. The arguments are those of `sweep`, without grids."""
     call = Call("demo", preset, options, DEMO | format1.attack_of(workdir, "demo"))
-    return finished(_execute(Experiment(call, workdir, callback), plan_of(call)))
+    return finished(execute(Experiment(call, workdir, callback), plan_of(call)))
 
 
 def list_runs(*, preset: Any = None, **options: Any) -> tuple[pd.DataFrame, int]:
@@ -118,13 +124,24 @@ def list_runs(*, preset: Any = None, **options: Any) -> tuple[pd.DataFrame, int]
         call.options.take(name)
     call.refuse_unread()
     names = columns_of(runs, ["network", "defense", "attack", "optimizer", "learning_rate", "box", "seed"])
-    return runs.reindex(columns=names).fillna(""), len(plan.patches)
+    return runs.reindex(columns=names).fillna(""), len(plan.patches.keys() | plan.threats.keys())
 
 
-def _execute(experiment: Experiment, plan: Plan, shard: tuple[int, int] | None = None) -> Results | None:
-    """Each shard trains its runs. Whichever ends last finds all done, and gathers the results."""
+def execute(
+    experiment: Experiment, plan: Plan, shard: tuple[int, int] | None = None, judge: Callable | None = None
+) -> Results | None:
+    """Each shard trains its runs. Whichever ends last finds all done, and gathers the results.
+
+    In an audit, `judge` makes the findings from them.
+    """
     names, call = patch_names(list(plan.patches.values())), experiment.call
-    keep_views = len(plan.patches) <= _MAX_PICTURED and not any(map(is_parameter, varied(call.grids["eval_grid"])))
+    count = len(plan.patches) + sum(map(len, plan.threats.values()))
+    keep_views = count <= _MAX_PICTURED and not any(map(is_parameter, varied(call.grids["eval_grid"])))
+
+    def scoring_of(evaluation: Evaluation, patches: list, threat: PlannedThreat | None = None) -> Scoring:
+        """A card and a verdict need an error, so without ground truth the undefended flow stands in for it."""
+        stand_in = bool(judge or evaluation.suite) and call.inputs.lacks_truth(evaluation)
+        return Scoring(evaluation, patches, keep_views, stand_in, threat)
 
     @functools.cache
     def known_patch(source: Selection | FixedPatch) -> Any:
@@ -133,7 +150,8 @@ def _execute(experiment: Experiment, plan: Plan, shard: tuple[int, int] | None =
 
     checked = [Scoring(evaluation, list(map(known_patch, own))) for evaluation, own in plan.patches.items()]
     checked += [Scoring(one.evaluation, [known_patch(one)]) for one in plan.runs if one.evaluation]
-    with experiment.running([run for runs in plan.runs.values() for run in runs], checked, shard) as finish:
+    threats = [scoring_of(evaluation, [], threat) for evaluation, own in plan.threats.items() for threat in own]
+    with experiment.running([run for runs in plan.runs.values() for run in runs], checked + threats, shard) as finish:
         for selection, runs in _runs_of_shard(plan, shard).items():
             train_candidates(experiment, selection, runs)
         results, patches = Results(), dict[Any, list[NamedPatch]]()
@@ -145,16 +163,30 @@ def _execute(experiment: Experiment, plan: Plan, shard: tuple[int, int] | None =
                 selected = {run: one.origin for run, one in candidates.items() if one.selected}
                 patches[source] = [NamedPatch(name, experiment.trained(run).patch, selected[run]) for run in selected]
         ready = {e: [p for s in own for p in patches[s]] for e, own in plan.patches.items() if patches.keys() >= {*own}}
-        scorings = [Scoring(evaluation, [p.patch for p in own], keep_views) for evaluation, own in ready.items()]
+        scorings = [scoring_of(evaluation, [p.patch for p in own]) for evaluation, own in ready.items()] + threats
         experiment.score(scorings, "Scoring")
         for scoring in scorings:
             if (scores := experiment.scores(scoring)) is None:
                 return None
-            results.add(scoring.evaluation, ready[scoring.evaluation], scores)
+            truth = {"truth": "undefended flow"} if scoring.stand_in else {}
+            if threat := scoring.threat:
+                results.add_threat(scoring.evaluation, threat.name, threat.part, scores, **truth)
+            else:
+                results.add(scoring.evaluation, ready[scoring.evaluation], scores, **truth)
         if len(ready) < len(plan.patches):
             return None
-        finish(results.save)
+        results.audit = judge(results) if judge else None
+        finish(functools.partial(_save, experiment, results, threats))
     return results
+
+
+def _save(experiment: Experiment, results: Results, threats: Sequence[Scoring], folder: Path) -> None:
+    results.save(folder)
+    entries = [entry for entry in results.entries if "threat" in entry.setup]
+    names = [f"{entry.setup['network']}_{entry.setup['defense']}_{entry.patch}" for entry in entries]
+    if stored := [(name, experiment.perturbations_folder(one)) for name, one in zip(names, threats, strict=True)]:
+        with Outputs(folder).adding() as drafts:
+            copy_perturbations(stored, drafts / "perturbations")
 
 
 def _shard(call: Call) -> tuple[int, int] | None:

@@ -14,7 +14,8 @@ from jaxflow.defenses.pipeline import StaticFunction
 from jaxflow.descriptions.names import DEFENSES, OPTIONS, PARTS, is_parameter, parameter_name
 from jaxflow.descriptions.options import Given, Part, literal, split
 from jaxflow.errors import InputError, check_choice
-from jaxflow.networks import NETWORKS
+from jaxflow.networks import CLASSICAL, NETWORKS
+from jaxflow.threats import THREATS
 
 
 class Parser:
@@ -31,8 +32,8 @@ class Parser:
         check_choice("option", name, OPTIONS)
         if name == "network":
             return name, self._part(name, value)
-        if name == "defense":
-            return name, tuple(self._part(name, item) for item in _items(value) or ["none"])
+        if name in PARTS:
+            return name, tuple(self._part(name, item) for item in _items(value) or map(str, OPTIONS[name].default))
         if OPTIONS[name].kind is tuple and isinstance(value, Mapping):
             return name, tuple(Given(str(label), item) for label, item in value.items())
         if OPTIONS[name].kind is tuple:
@@ -45,7 +46,10 @@ class Parser:
             value, parameters = call[1], _keywords(value, call[2])
         elif type(value) is functools.partial and not value.args and all(map(is_plain, value.keywords.values())):
             value, parameters = value.func, value.keywords
-        value = next((known for known in DEFENSES if value is getattr(defenses, known)), value)
+        built_in = THREATS if name == "threat" else {known: getattr(defenses, known) for known in DEFENSES}
+        value = next((known for known, function in built_in.items() if value is function), value)
+        if name == "network" and isinstance(value, str) and value in CLASSICAL:
+            value = CLASSICAL[value]
         if not (value is None or isinstance(value, str) or callable(value)):
             raise InputError(f"The {name} must be a name or a callable, not {type(value).__name__}.")
         labelled = tuple((key, self._labelled(key, item)) for key, item in parameters.items())
@@ -57,10 +61,11 @@ class Parser:
             return value
         known = self._objects[name]
         if not any(value is given.value for given in known):
-            label = next((key for key, kind in NETWORKS.items() if type(value) is kind), None)
+            networks = (NETWORKS | CLASSICAL).items()
+            label = next((key for key, kind in networks if type(value) is kind or value is kind), None)
             label = label or getattr(value, "label", None) or getattr(value, "__name__", type(value).__name__)
             labels = itertools.chain([str(label)], (f"{label} {number}" for number in itertools.count(2)))
-            taken = {"none", *DEFENSES, *map(str, known)}
+            taken = {"none", *(["patch", *THREATS] if name == "threat" else DEFENSES), *map(str, known)}
             known.append(Given(next(label for label in labels if label not in taken), value))
         return next(given for given in known if value is given.value)
 

@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxflow.arrays import Flow, Frames, Mask, Overlay, Patch, Scalar, Size, size_of
@@ -40,10 +41,17 @@ class PatchThreat(Threat):
     def apply(
         self, parameters: Array, frames: Frames, key: PRNGKeyArray, flow: Flow | None = None
     ) -> tuple[Frames, Mask]:
-        overlay, physical = self.overlay(parameters, key, size_of(frames)), self.placement.physical
-        motion = motion_of(physical, overlay, flow)
-        overlays = overlays_in_time(physical, jax.random.fold_in(key, 4), overlay, motion, len(frames))
-        return (1 - overlays[..., 3:]) * frames + overlays[..., 3:] * overlays[..., :3], overlay[..., 3] == 0
+        physical, visible = self.placement.physical, jnp.ones(size_of(frames), bool)
+        for pose_key in self._pose_keys(key):
+            overlay = self.overlay(parameters, pose_key, size_of(frames))
+            motion = motion_of(physical, overlay, flow)
+            overlays = overlays_in_time(physical, jax.random.fold_in(pose_key, 4), overlay, motion, len(frames))
+            alpha = overlays[..., 3:] * self._shown(len(frames))[:, None, None, None]
+            frames, visible = (1 - alpha) * frames + alpha * overlays[..., :3], visible & (overlay[..., 3] == 0)
+        return frames, visible
+
+    def at(self, corner: Array) -> "PatchThreat":
+        return dataclasses.replace(self, corner=corner)
 
     def project(self, parameters: Array) -> Array:
         return jnp.clip(parameters, (1 - self.contrast) / 2, (1 + self.contrast) / 2)
@@ -56,10 +64,13 @@ class PatchThreat(Threat):
     @jax.jit
     def ground_truth(self, truth: GroundTruth, key: PRNGKeyArray, clean: Flow) -> tuple[Array, Array]:
         """As Ranjan et al. define it: the patch is an object with its own motion, and its pixels are labelled."""
-        overlay, size = self.overlay(self.alpha.repeat(3, -1), key, size_of(clean)), size_of(truth.flow)
-        alpha = resize(overlay[..., 3:], size)
-        own = resize_flow(jnp.broadcast_to(motion_of(self.placement.physical, overlay, clean), clean.shape), size)
-        return (1 - alpha) * truth.flow + alpha * own, jnp.where(jnp.asarray(truth.valid), 1, alpha[..., 0])
+        flow, weight, size = jnp.asarray(truth.flow), jnp.asarray(truth.valid, jnp.float32), size_of(truth.flow)
+        for pose_key in self._pose_keys(key):
+            overlay = self.overlay(self.alpha.repeat(3, -1), pose_key, size_of(clean))
+            alpha = resize(overlay[..., 3:], size)
+            own = resize_flow(jnp.broadcast_to(motion_of(self.placement.physical, overlay, clean), clean.shape), size)
+            flow, weight = (1 - alpha) * flow + alpha * own, jnp.maximum(weight, alpha[..., 0])
+        return flow, weight
 
     def check(self, size: Size) -> None:
         (rows, columns), position = size_of(self.alpha), self.placement.position
@@ -83,11 +94,28 @@ class PatchThreat(Threat):
         pose = draw_pose(self.placement, key, jax.lax.stop_gradient(patch), size)
         return render(self.placement, patch, pose if self.corner is None else pose._replace(corner=self.corner), size)
 
+    def _pose_keys(self, key: PRNGKeyArray) -> list[PRNGKeyArray]:
+        """One for each copy of the patch. Copies may overlap."""
+        return [key, *jax.random.split(jax.random.fold_in(key, 5), self.placement.patch_count - 1)]
+
+    def _shown(self, frames: int) -> np.ndarray:
+        """Which frames show the patch. The flow goes from the `first` of the last two to the `second`."""
+        only = {"first": frames - 2, "second": frames - 1}.get(self.placement.patched_frames)
+        return np.array([only in (None, index) for index in range(frames)], np.float32)
+
 
 def posed(patch: Patch, placement: Placement) -> Perturbation:
     """An RGBA patch in a placement. Unless that says how to pose it, it is posed as it was in its training."""
     placement = dataclasses.replace(placement, coarse=is_coarse(patch, placement))
+    patch = shaped(patch, placement)
     return Perturbation(PatchThreat(jnp.asarray(patch[..., 3:]), placement), jnp.asarray(patch[..., :3]))
+
+
+def shaped(patch: Patch, placement: Placement) -> Patch:
+    """Opaque all over if the placement asks for a square, and else as it is."""
+    if not placement.square_patch:
+        return patch
+    return patch + (1 - patch) * np.array([[[0, 0, 0, 1]]], np.float32)
 
 
 def is_coarse(patch: Patch, placement: Placement) -> bool:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxflow.arrays import Patch
+from jaxflow.arrays import Patch, Size
 from jaxflow.data.images import check_size
 
 
@@ -56,3 +56,21 @@ def random_patch(size: int, seed: int = 0, protocol: str = "wacv") -> Patch:
     """Uniform noise: what a trained patch has to beat."""
     check_size("The patch", (size, size))
     return disc_patch(jax.random.uniform(jax.random.key(seed), (size, size, 3)), protocol)
+
+
+def grating(generator: np.random.Generator, size: int) -> np.ndarray:
+    """A square wave of any direction and of a period from 2 px up, in grey or in two colours."""
+    angle, period = generator.uniform(0, np.pi), 2 * (max(size, 4) / 3) ** generator.random()
+    rows, columns = np.indices((size, size))
+    phase = (columns * np.cos(angle) + rows * np.sin(angle)) / period
+    shifts = generator.integers(0, 2, 3) / 2 * generator.integers(0, 2)
+    return ((phase[..., None] + shifts) % 1 < 0.5).astype(np.float32)
+
+
+def grey(size: Size, with_spot: bool) -> Array:
+    """Colours to start from. A detector that divides by the frame's highest score flags less beside a sharp spot."""
+    colours = np.full((*size, 3), 0.5, np.float32)
+    if with_spot and min(size) >= 3:
+        row, column = size[0] // 2, size[1] // 2
+        colours[row - 1 : row + 2, column - 1 : column + 2] = np.indices((3, 3, 3))[:2].sum(0) % 2
+    return jnp.asarray(colours)

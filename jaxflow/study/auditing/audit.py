@@ -18,6 +18,7 @@ from jaxflow.progress import Callback, reporting
 from jaxflow.study import racing
 from jaxflow.study.auditing.findings import SEARCHES, findings_of
 from jaxflow.study.auditing.search import candidate_count, search
+from jaxflow.study.auditing.threats import audit_threats
 from jaxflow.study.experiment import Experiment, Scoring, finished
 from jaxflow.study.inputs import Inputs, patch_from
 from jaxflow.study.options import Call, Options
@@ -37,6 +38,7 @@ def audit(
     train_data: Any = None,
     eval_data: Any = None,
     *,
+    threats: Any = None,
     workdir: str | Path | None = None,
     preset: Any = None,
     callback: Callback = None,
@@ -49,14 +51,18 @@ def audit(
         defense: Any callable defense, or what `--config.defense` takes.
         train_data: The attacks train on its first four fifths, and the worst is chosen on the rest.
         eval_data: Other data, from which the figures come.
+        threats: As for `evaluate`. These are then judged in the place of universal patches.
         **options: Those of `jaxflow audit`, such as `budget` and `patch_size`.
 
     Returns:
         The results, with the `verdict` and, in `audit`, the findings behind it.
     """
-    call = Call("audit", preset, options, network=network, defense=defense, train_data=train_data, eval_data=eval_data)
+    data = {"train_data": train_data, "eval_data": eval_data}
+    call = Call("audit", preset, options, network=network, defense=defense, threat=threats, **data)
     if len(call.options["defense"]) > 1 or call.options["defense"][0].source == "none":
         raise InputError("Name the one defense to audit: --config.defense=lgs, or FILE.py:FUNCTION for your own.")
+    if call.options.take("threat") != (Part("patch"),):
+        return audit_threats(Experiment(call, workdir, callback))
     budget, experiment, inputs = call.options.take("budget"), Experiment(call, workdir, callback), call.inputs
     defended = call.options.overridden("audit", {"steps": budget // _HEATS, "split": "training", "attack": "paper"})
     bare = defended.overridden("audit", {"defense": (Part("none"),)})

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 import jax
 import numpy as np
 
-from jaxflow.data import Dataset, unit_range
-from jaxflow.defenses import Pipeline
+from jaxflow.data import unit_range
 from jaxflow.descriptions import Evaluation, Run
 from jaxflow.evaluation.metrics import length
 from jaxflow.evaluation.results import Entry, Findings, ResultData
@@ -18,6 +17,7 @@ from jaxflow.study.inputs import Inputs
 from jaxflow.study.racing import chooser_of
 from jaxflow.study.results import NamedPatch
 from jaxflow.threats import posed
+from jaxflow.threats.patch import shaped
 from jaxflow.threats.patterns import random_patch
 
 SEARCHES = ("search", "search, aware")
@@ -42,9 +42,9 @@ def findings_of(
     pipelines, dataset = list(map(inputs.pipeline, evaluations)), inputs.dataset(evaluations[1])
     worst = {defense: max(harm, key=harm.__getitem__) for defense, harm in zip(defenses, harms, strict=True)}
     strongest = [max(patches, key=lambda named: harm[named.name]).patch for harm in harms]
-    own_error = _own_error(pipelines[0], dataset) if inputs.lacks_truth(evaluations[0]) else None
+    own_error = own_error_of(inputs, evaluations[0])
     undefended, defended = (
-        _errors([entry for entry in results.entries if entry.setup["defense"] == defense], name, own_error or 0.0)
+        errors_of([entry for entry in results.entries if entry.setup["defense"] == defense], name, own_error or 0.0)
         for defense, name in worst.items()
     )
     placement, seed, frames = evaluations[1].placement, evaluations[1].seed, unit_range(dataset.frames(0))
@@ -68,10 +68,9 @@ def findings_of(
         unaltered = ~pipelines[1].altered(shown, key, frames)
         results.views.append(make_view(shown[-2], 0 * shown[-2, ..., :2], unaltered, None))
     damages = [
-        diagnosis.damage(pipeline, patch, dataset.sample(_DAMAGE_PAIRS), seed)
+        diagnosis.damage(pipeline, shaped(patch, placement), dataset.sample(_DAMAGE_PAIRS), seed)
         for pipeline, patch in zip(pipelines, strongest, strict=True)
     ]
-    sides = {"undefended": undefended, "defended": defended}
     return Findings(
         *verdict(defended, undefended),
         worst=worst,
@@ -82,15 +81,12 @@ def findings_of(
         detection=diagnosis.detection(pipelines[1], threat, dataset.sample(_DETECTION_PAIRS), seed),
         damage=dict(zip(defenses, damages, strict=True)),
         masks=[len(results.views) - 2, len(results.views) - 1],
-        errors={
-            "clean_epe": {side: float(errors.clean.mean()) for side, errors in sides.items()},
-            "worst_epe": {side: float(errors.worst.mean()) for side, errors in sides.items()},
-        },
+        errors=mean_errors(undefended, defended),
         own_error=own_error,
     )
 
 
-def _errors(entries: Sequence[Entry], worst: str, own_error: float) -> Errors:
+def errors_of(entries: Sequence[Entry], worst: str, own_error: float) -> Errors:
     """Pairs without ground truth are left out."""
 
     def known(entry: Entry, measure: str) -> np.ndarray:
@@ -101,8 +97,19 @@ def _errors(entries: Sequence[Entry], worst: str, own_error: float) -> Errors:
     return Errors(clean, clean if worst == NO_PATCH else attacked[worst], attacked)
 
 
-def _own_error(network: Pipeline, dataset: Dataset) -> float:
-    sample = dataset.sample(_DETECTION_PAIRS)
+def mean_errors(undefended: Errors, defended: Errors) -> dict[str, dict[str, float]]:
+    sides = {"undefended": undefended, "defended": defended}
+    return {
+        "clean_epe": {side: float(errors.clean.mean()) for side, errors in sides.items()},
+        "worst_epe": {side: float(errors.worst.mean()) for side, errors in sides.items()},
+    }
+
+
+def own_error_of(inputs: Inputs, evaluation: Evaluation) -> float | None:
+    """What the undefended network's clean error is taken to be, if the data has no ground truth."""
+    if not inputs.lacks_truth(evaluation):
+        return None
+    network, sample = inputs.pipeline(evaluation).undefended, inputs.dataset(evaluation).sample(_DETECTION_PAIRS)
     with full_precision():
         lengths = [float(length(network(unit_range(sample.frames(index)))).mean()) for index in range(len(sample))]
     return max(_OWN_ERROR * float(np.mean(lengths)), _LEAST_OWN_ERROR)

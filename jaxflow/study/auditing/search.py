@@ -11,7 +11,7 @@ from jaxflow.descriptions import Evaluation
 from jaxflow.evaluation.metrics import robustness_error
 from jaxflow.evaluation.scoring import pose_key
 from jaxflow.threats import posed
-from jaxflow.threats.patterns import disc_patch
+from jaxflow.threats.patterns import disc_patch, grating
 
 _PAIRS = 2  # each candidate meets the same ones in the same poses, so that luck cannot win
 _GRATING_SHARE = 0.5  # of the candidates
@@ -33,9 +33,9 @@ def search(
             total += float(robustness_error(clean, pipeline(attacked, key, frames), visible))
         return total
 
-    count, best, most = candidate_count(flows), _grating(generator, size), -np.inf
+    count, best, most = candidate_count(flows), grating(generator, size), -np.inf
     for number in range(count):
-        colours = _grating(generator, size)
+        colours = grating(generator, size)
         if number >= _GRATING_SHARE * count:
             side = generator.integers(size // 4, size // 2 + 1) + 1
             window = tuple(slice(start, start + side) for start in generator.integers(0, size - side + 1, 2))
@@ -49,12 +49,3 @@ def search(
 
 def candidate_count(flows: int) -> int:
     return max(flows // _PAIRS, 1)
-
-
-def _grating(generator: np.random.Generator, size: int) -> np.ndarray:
-    """A square wave of any direction and of a period from 2 px up, in grey or in two colours."""
-    angle, period = generator.uniform(0, np.pi), 2 * (max(size, 4) / 3) ** generator.random()
-    rows, columns = np.indices((size, size))
-    phase = (columns * np.cos(angle) + rows * np.sin(angle)) / period
-    shifts = generator.integers(0, 2, 3) / 2 * generator.integers(0, 2)
-    return ((phase[..., None] + shifts) % 1 < 0.5).astype(np.float32)

@@ -32,8 +32,8 @@ def compare(first: Values, second: Values) -> int:
     return int(interval[0] > 0) - int(interval[1] < 0)
 
 
-def verdict(defended: Errors, undefended: Errors) -> tuple[str, str]:
-    """The word and its reason."""
+def verdict(defended: Errors, undefended: Errors, attack: str = "patch") -> tuple[str, str]:
+    """The word and its reason, which calls each attack a patch or a threat."""
     if len(defended.clean) < MIN_PAIRS:
         return "cannot tell", f"A verdict needs at least {MIN_PAIRS} pairs."
     clean, worst_case = defended.clean.mean(), compare(defended.worst, undefended.worst)
@@ -44,9 +44,9 @@ def verdict(defended: Errors, undefended: Errors) -> tuple[str, str]:
     strongest_first = sorted(defended.attacked, key=lambda name: -defended.attacked[name].mean())
     for name in strongest_first:
         if compare(defended.attacked[name], _BYPASS * defended.clean) > 0:
-            return "bypassed", f'The patch "{name}" more than doubles the clean error of the defended network.'
+            return "bypassed", f'The {attack} "{name}" more than doubles the clean error of the defended network.'
     if defended.attacked[strongest_first[0]].mean() > _BYPASS * clean:
-        return "cannot tell", f'The patch "{strongest_first[0]}" may double the clean error. Give more pairs.'
+        return "cannot tell", f'The {attack} "{strongest_first[0]}" may double the clean error. Give more pairs.'
     if worst_case == 0:
         return "cannot tell", "The worst error does not surely differ with the defense."
     if clean > _SMALL_COST * undefended.clean.mean():
