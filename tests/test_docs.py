@@ -123,6 +123,12 @@ def test_the_library_examples_run(tmp_path, monkeypatch, capsys):
     assert all((tmp_path / name).exists() for name in ("patch.png", "attacked.png", "work/mine/report.html"))
 
 
+def test_the_example_of_the_threats_runs():
+    exec(snippets("threats.md")[0], names := {})
+    assert names["batch"].shape == (2, 2, 64, 64, 3) and 0.9 < names["masks"].mean() < 1
+    assert float(jnp.abs(names["noise"]).max()) == pytest.approx(8 / 255)
+
+
 def test_the_example_of_the_readme_runs_at_toy_size():
     [example], names = snippets(ROOT / "README.md"), {}
     exec(example.replace("steps=300", "steps=2").replace("procedural:2,32", "procedural:2,2"), names)
