@@ -33,7 +33,8 @@ BATCH = flags.DEFINE_integer("batch", 0, "Pairs in one compiled program. 0: a pl
 
 
 def measured(attack: Callable, pipeline: jaxflow.Pipeline, pairs: jax.Array, seed: int) -> dict[str, Any]:
-    keys, results, seconds = jax.random.split(jax.random.key(seed), len(pairs)), [], []
+    keys, seconds = jax.random.split(jax.random.key(seed), len(pairs)), []
+    results: list[Any] = []
     if batch := BATCH.value:
         program = jax.jit(jax.vmap(attack, (None, 0, 0))).lower(pipeline, pairs[:batch], keys[:batch]).compile()
     for start in range(0, len(pairs) - max(batch - 1, 0), batch or 1):
