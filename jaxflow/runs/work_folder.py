@@ -42,7 +42,7 @@ def claim(
     record = {
         "config": json.loads(json.dumps(dict(config))),  # as it will read back
         "sha256": dict(hashes),
-        "versions": {"python": platform.python_version()} | {p: importlib.metadata.version(p) for p in _PACKAGES},
+        "versions": _versions(),
         "devices": [device.device_kind for device in jax.devices()],
     }
     writing = filelock.FileLock(folder / ".lock-results")
@@ -66,6 +66,12 @@ def claim(
                 write_record(path, record | {"finished": False}, indent=2)
         announce_devices(shard)
         yield finish
+
+
+def _versions() -> dict[str, str]:
+    """Of those that are installed. A clone runs without being so, and OpenCV has several names."""
+    installed = {name: one.version for name in _PACKAGES for one in importlib.metadata.distributions(name=name)}
+    return {"python": platform.python_version()} | installed
 
 
 def _check_room(record: Path, files: Collection[Path] | None) -> None:

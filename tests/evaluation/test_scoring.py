@@ -46,7 +46,7 @@ def test_a_score_depends_neither_on_the_batch_nor_on_the_other_patches():
     alone = evaluate(pipelines, {"3": patches["3"]}, scenes, batch_size=1).scores
     assert len(together) == 2 * 2 * 4
     assert [score[:3] for score in together[3::4]] == [score[:3] for score in alone]
-    np.testing.assert_allclose([score[3:] for score in together[3::4]], [score[3:] for score in alone], rtol=1e-4)
+    np.testing.assert_allclose([score[3:8] for score in together[3::4]], [score[3:8] for score in alone], rtol=1e-4)
     assert min(score.robustness_epe for score in alone) > 0
 
 

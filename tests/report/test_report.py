@@ -29,7 +29,7 @@ def entry(patch, seed, quality, robustness):
     setup = fields_of(Call("evaluate", None, {"eval_data": "frames:<i>x"}).options.describe(Evaluation))
     origin = {"network": "raft_small", "defense": "none", "seed": seed}
     measures = {"quality_epe": quality, "outlier_percent": quality, "robustness_epe": robustness}
-    unknown = dict.fromkeys(["attacked_epe", "attacked_scene_epe"], (None, None))
+    unknown = dict.fromkeys(["attacked_epe", "attacked_scene_epe", "target_epe"], (None, None))
     return Entry(setup, patch, origin, "patches/p.png", ["a", "=1+1"], measures | unknown, [0, 0])
 
 

@@ -1,5 +1,6 @@
 """Files of format version 1, as users have stored them. format1/ is never written again: see its README."""
 
+import dataclasses
 import json
 import pathlib
 import shutil
@@ -11,6 +12,7 @@ import pytest
 import jaxflow
 from jaxflow.attack import load_patch
 from jaxflow.cli.main import main
+from jaxflow.data import kinds
 from jaxflow.runs.store import read_losses
 from jaxflow.runs.training import Trainer
 from jaxflow.weights.checkpoint import read_checkpoint
@@ -25,7 +27,25 @@ def copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
 
 
-def test_a_finished_sweep_is_reported_and_not_trained_again(monkeypatch):
+@pytest.fixture
+def frames_as_scored(monkeypatch):
+    """Another compiler rounds the odd generated value to the next grey level, and LGS's threshold magnifies that."""
+    stored, generate = np.load(STORED.with_name("format1_frames.npz"))["frames"], kinds._procedural
+
+    def procedural(choice, frame_count):
+        dataset = generate(choice, frame_count)
+
+        def read(index, *how):
+            example = dataset.read(index, *how)
+            assert np.abs(stored[index].astype(int) - example.frames).sum() <= 10
+            return example._replace(frames=stored[index])
+
+        return dataclasses.replace(dataset, read=read) if choice == "1,2" else dataset
+
+    monkeypatch.setattr(kinds, "_procedural", procedural)
+
+
+def test_a_finished_sweep_is_reported_and_not_trained_again(monkeypatch, frames_as_scored):
     monkeypatch.setattr(Trainer, "__init__", None)
     for command in (["report"], ["sweep", PRESET, "--grid.learning_rate=1,10", "--eval_grid.defense=lgs"]):
         assert main([*command, "--workdir=sweep"]) == 0
