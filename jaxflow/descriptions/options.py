@@ -125,7 +125,9 @@ def split(text: str, separator: str = ",") -> list[str]:
 
 
 def literal(value: Any) -> Any:
-    """Read text as a Python number, string, tuple, truth value or None. Anything else stays as it is."""
+    """Read text as a Python number, string, tuple, truth value or None, or as a fraction. The rest stays as it is."""
+    if type(value) is str and (fraction := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?/ ?([1-9]\d{0,8})", value)):
+        return float(fraction[1]) / int(fraction[2])
     try:
         value = ast.literal_eval({"true": "True", "false": "False"}.get(value, value)) if type(value) is str else value
     except (ValueError, SyntaxError, TypeError):

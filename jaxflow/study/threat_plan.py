@@ -30,10 +30,10 @@ def planned_threats(options: Options, evaluation: Evaluation) -> Iterator[Planne
     written, part = options["threat"][0], options.describe(NamedThreat).threat
     if part.source == "corruptions":
         for name in OFFLINE_CORRUPTIONS:
-            yield PlannedThreat(as_json(Part(name, written.parameters)), Part(name, part.parameters))
+            yield PlannedThreat(_name(Part(name, written.parameters)), Part(name, part.parameters))
     elif part.built_in and checked(universal=dict(part.parameters).get("universal", False))["universal"]:
         training = dataclasses.replace(evaluation, eval_data=_training_data(options), zero_flow=False)
-        yield PlannedThreat(as_json(written), part, training)
+        yield PlannedThreat(_name(written), part, training)
     else:
         yield PlannedThreat(_name(written), part, stored_pairs=_stored_pairs(options, part))
 
@@ -67,7 +67,9 @@ def _training_data(options: Options) -> Any:
 
 
 def _name(written: Part) -> str:
-    return str(as_json(dataclasses.replace(written, source=str(written.source))))
+    """As the user wrote it, but with a fraction as a short decimal number."""
+    short = tuple((name, float(f"{v:.4g}") if isinstance(v, float) else v) for name, v in written.parameters)
+    return str(as_json(Part(str(written.source), short)))
 
 
 def _stored_pairs(options: Options, part: Part) -> int:

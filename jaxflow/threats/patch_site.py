@@ -101,7 +101,8 @@ def with_patches(
     placement = Placement((0, 0), coarse=False, square_patch=square_patch, patched_frames=patched_frames)
     threat: Any = posed(checkerboard(patch_size), placement).threat
     threat.check(size_of(frames))
-    site = Site(pipeline, frames, frames, goal_of(pipeline, frames, truth, target, reference), threat, key)
+    defense_key = jax.random.fold_in(key, patch_count)  # The attacker must not know a random defense's later draw.
+    site = Site(pipeline, frames, frames, goal_of(pipeline, frames, truth, target, reference), threat, defense_key)
     visible = jnp.ones(size_of(frames), bool)
     for number in range(patch_count):
         found = search(site, jax.random.fold_in(key, number))

@@ -41,7 +41,7 @@ def scenes(count=6, size=(24, 32)):
 
 
 def test_threats_and_patches_share_one_table():
-    threats = ["linf(reference='clean')", functools.partial(jaxflow.threats.pgd, target="zero"), "fog(severity=2)"]
+    threats = ["linf(reference='clean', epsilon=8/255)", functools.partial(jaxflow.threats.pgd, target="zero"), "fog(severity=2)"]
     results = evaluate(toy, scenes(2), patches=["random"], patch_size=8, threats=threats, defense=[None, grey])
     means = results.table.groupby(["defense", "threat"]).mean(numeric_only=True)
     assert sorted(means.loc["none"].index) == ["fog", "linf", "patch", "pgd"]
@@ -49,11 +49,11 @@ def test_threats_and_patches_share_one_table():
     assert means["robustness_epe"]["grey"].max() < 1e-3
     assert means["target_epe"]["grey", "pgd"] == pytest.approx(np.sqrt(2), rel=1e-3)
     assert means["target_epe"].count() == 2 and set(results.table["patch"]) == {"random", "none"}
-    assert all(name in str(results) for name in ("fog(severity=2)", "pgd(target='zero')", "Target EPE"))
+    assert all(name in str(results) for name in ("fog(severity=2)", "pgd(target='zero')", "Target EPE", "0.03137)"))
 
 
 def test_a_sweep_over_a_parameter_trains_nothing_and_is_plotted():
-    grid = {"threat.epsilon": [0.01, 0.02]}
+    grid = {"threat.epsilon": "1/100,0.02"}
     results = jaxflow.sweep(toy, eval_data=scenes(2), threats="fgsm", eval_grid=grid, callback=silent)
     damage = results.table.groupby("threat.epsilon")["robustness_epe"].mean()
     assert damage.tolist() == pytest.approx([300 * 2 * epsilon * np.sqrt(2) for epsilon in (0.01, 0.02)], rel=1e-3)
