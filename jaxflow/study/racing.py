@@ -23,35 +23,36 @@ def train(experiment: Experiment, runs: Sequence[Run], name: str) -> None:
         experiment.train(runs, name)
         return
     for run in (run for run in runs if not experiment.has_run(run)):
-        choose = _try_scores if "scores" in experiment.inputs.recipes(training) else _race
-        heat, final = choose(experiment, run, name)
-        experiment.train([final := changed(final, split=training.split)], f"{name} ({final.training.recipe})")
-        first, last = experiment.trained(heat), experiment.trained(final)
-        experiment.keep(run, last.patch, np.concatenate([first.losses, last.losses]), last.fault)
+        attack = _try_scores if "scores" in experiment.inputs.recipes(training) else _race
+        stages = [experiment.trained(stage) for stage in attack(experiment, run, name)]
+        experiment.keep(run, stages[-1].patch, np.concatenate([stage.losses for stage in stages]), stages[-1].fault)
 
 
-def _try_scores(experiment: Experiment, run: Run, name: str) -> tuple[Run, Run]:
-    """Evade the scores for half of the steps, and go on if that pays. Returns the heat and the final run.
+def _try_scores(experiment: Experiment, run: Run, name: str) -> list[Run]:
+    """Evade the scores in one run, which gets much further than two halves do. Returns the runs that were trained.
 
     An evading patch switches the defense off. That helps a network which the defense hurts more than any patch does,
-    so such a network gets a faint patch, which leaves the defense on.
+    so such a network then gets a faint patch, which leaves the defense on.
     """
-    steps = run.training.steps
-    heat, left = changed(run, recipe="scores", steps=max(steps // 2, 1), split="training"), steps - steps // 2
-    experiment.train([heat], f"{name} (scores)", compare_with_random=False)
-    chooser, patches = chooser_of(heat), [experiment.trained(heat).patch]
+    reserve = run.training.steps // _HEATS
+    evading = changed(run, recipe="scores", steps=run.training.steps - reserve, split="training")
+    experiment.train([evading], f"{name} (scores)")
+    chooser, patches = chooser_of(evading), [experiment.trained(evading).patch]
     undefended = dataclasses.replace(chooser, defense=dataclasses.replace(chooser.defense, defense=Part("none")))
-    if errors_under(experiment, undefended, patches)[0] > errors_under(experiment, chooser, patches)[-1]:
-        return heat, continued(experiment, heat, left)
-    return heat, changed(run, recipe="faint", steps=left)
+    if not reserve or errors_under(experiment, undefended, patches)[0] > errors_under(experiment, chooser, patches)[-1]:
+        return [evading]
+    experiment.train([faint := changed(run, recipe="faint", steps=reserve)], f"{name} (faint)")
+    return [evading, faint]
 
 
-def _race(experiment: Experiment, run: Run, name: str) -> tuple[Run, Run]:
-    """Returns the heat that won, and the final run."""
+def _race(experiment: Experiment, run: Run, name: str) -> list[Run]:
+    """Returns the heat that won, and the run that went on from it."""
     steps, recipes = max(run.training.steps // _HEATS, 1), experiment.inputs.recipes(run.training)
     heats = {f"{name} ({recipe})": changed(run, recipe=recipe, steps=steps, split="training") for recipe in recipes}
-    winner = heats[run_heats(experiment, heats)]
-    return winner, continued(experiment, winner, max(run.training.steps - steps * len(heats), 1))
+    winner = run_heats(experiment, heats)
+    final = continued(experiment, heats[winner], max(run.training.steps - steps * len(heats), 1))
+    experiment.train([final := changed(final, split=run.training.split)], winner)
+    return [heats[winner], final]
 
 
 def run_heats(experiment: Experiment, heats: Mapping[str, Run], undefended_error: float = math.inf) -> str:

@@ -41,7 +41,11 @@ def scenes(count=6, size=(24, 32)):
 
 
 def test_threats_and_patches_share_one_table():
-    threats = ["linf(reference='clean', epsilon=8/255)", functools.partial(jaxflow.threats.pgd, target="zero"), "fog(severity=2)"]
+    threats = [
+        "linf(reference='clean', epsilon=8/255)",
+        functools.partial(jaxflow.threats.pgd, target="zero"),
+        "fog(severity=2)",
+    ]
     results = evaluate(toy, scenes(2), patches=["random"], patch_size=8, threats=threats, defense=[None, grey])
     means = results.table.groupby(["defense", "threat"]).mean(numeric_only=True)
     assert sorted(means.loc["none"].index) == ["fog", "linf", "patch", "pgd"]
