@@ -82,7 +82,7 @@ def run_at_toy_size(blocks):
         arguments += ["--store=store"] * (arguments[0] not in ("print", "weights", "flow", "report"))
         if arguments[0] == "sweep":
             arguments += [f"--grid.network={TOY['network']}"] * ("--grid.network" in text)
-            arguments += ONE_RUN * (not re.search("published_patches|table[13]", text))
+            arguments += ONE_RUN * (not re.search("published_patches|table[13]|threat=", text))
             arguments += ["--dry_run"] * ("--distributed" in arguments)
         assert main(arguments) == 0, arguments
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import pathlib
+import re
 import subprocess
 import sys
 import tempfile
@@ -42,7 +43,7 @@ def read_back(name, write, read, value):
 def test_damaged_files_get_nothing_but_a_clear_refusal():
     command, root = [sys.executable, "-m", "tests.fuzz", "60"], pathlib.Path(__file__).parents[1]
     result = subprocess.run(command, cwd=root, capture_output=True, text=True, errors="replace")
-    assert result.stdout.startswith("0 faults in 1"), result.stdout + result.stderr[-2000:]
+    assert re.match(r"0 faults in \d{4} files", result.stdout), result.stdout + result.stderr[-2000:]
 
 
 @QUICK

@@ -49,6 +49,9 @@ def key_frames(path: Path) -> list[KeyFrame]:
     incomplete = set()
     with _logged_errors() as errors:
         container, stream = open_video(path)
+        length = path.stat().st_size
+        if any(not 0 <= entry.size <= length for one in container.streams for entry in one.index_entries):
+            raise damaged(path, "its index lists a packet that is longer than the file")  # FFmpeg would allocate it.
         try:
             for packet in filter(lambda packet: packet.size, container.demux()):
                 if packet.pts is not None or packet.dts is not None:

@@ -113,7 +113,7 @@ def try_network(label: str, function: Callable, frames: Frames) -> Tried:
                 function(frames)  # without jit, so that NumPy code fails outside a callback
         except InputError as failure:
             remedy = "It must work under jax.jit or on NumPy arrays, or come from from_torch."
-            raise InputError(f"{error}\n{failure}\n{remedy} If it takes one size only, set size.") from failure
+            raise InputError(f"{error} {failure}\n{remedy} If it takes one size only, set size.") from failure
     _checked(label, function, frames, (*frames.shape[1:3], 2))
     try:
         if not hasattr(function, "refuse_gradient"):
