@@ -29,7 +29,7 @@ def train(experiment: Experiment, runs: Sequence[Run], name: str) -> None:
 
 
 def _try_scores(experiment: Experiment, run: Run, name: str) -> list[Run]:
-    """Evade the scores in one run, which gets much further than two halves do. Returns the runs that were trained.
+    """Evade the scores in one run, and check that it pays. Returns the runs that were trained.
 
     An evading patch switches the defense off. That helps a network which the defense hurts more than any patch does,
     so such a network then gets a faint patch, which leaves the defense on.
