@@ -20,3 +20,12 @@ def check_choice(what: str, name: str, choices: Collection[str]) -> None:
         nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0.5)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
         raise InputError(f"Unknown {what} {name!r}.{hint}\nChoose from: {', '.join(choices)}.")
+
+
+def download_failure(error: BaseException) -> str:
+    """The server's status, or else the system's own words, which lie under those of two libraries."""
+    if (response := getattr(error, "response", None)) is not None:
+        return f"the server answered {response.status_code} {response.reason}".rstrip()
+    while earlier := error.__cause__ or error.__context__:
+        error = earlier
+    return one_line(error)

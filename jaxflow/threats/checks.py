@@ -13,7 +13,6 @@ _KINDS: dict[str, tuple[type, tuple[float, float]]] = {
     "patch_count": (int, (1, 16)),
     "joint": (bool, (0, 1)),
     "universal": (bool, (0, 1)),
-    "random_start": (bool, (0, 1)),
     "square_patch": (bool, (0, 1)),
 }
 

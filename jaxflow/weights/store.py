@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 import pooch
 
-from jaxflow.errors import InputError, check_choice, one_line
+from jaxflow.errors import InputError, check_choice, download_failure
 from jaxflow.files import cache_folder, replacing
 from jaxflow.weights.catalogue import CATALOGUE, WeightSet
 from jaxflow.weights.checkpoint import Tensors, read_checkpoint, read_files, write_checkpoint
@@ -107,15 +107,11 @@ def _verify(name: str, source: WeightSet, content: bytes) -> None:
 
 
 def _cause(error: BaseException) -> str:
-    if (response := getattr(error, "response", None)) is not None:
-        return f"the server answered {response.status_code} {response.reason}".rstrip()
     if isinstance(error, zipfile.BadZipFile | zlib.error):
         return "the server sent something other than a whole zip archive"
     if isinstance(error, KeyError):
         return f"the archive does not hold {error.args[0]}"
-    while earlier := error.__cause__ or error.__context__:  # the system's own words, under those of two libraries
-        error = earlier
-    return one_line(error)
+    return download_failure(error)
 
 
 def _download(weight_set: WeightSet, path: Path) -> None:

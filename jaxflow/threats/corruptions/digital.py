@@ -7,8 +7,9 @@ import numpy as np
 from PIL import Image
 
 from jaxflow.arrays import size_of
+from jaxflow.data.images import to_bytes
 from jaxflow.threats.corruptions.filters import smoothed
-from jaxflow.threats.corruptions.wrapping import Draws, Picture, to_bytes
+from jaxflow.threats.corruptions.wrapping import Draws, Picture
 
 
 def brightness(image: Picture, severity: int, draws: Draws) -> Picture:

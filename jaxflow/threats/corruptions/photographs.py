@@ -6,7 +6,7 @@ import numpy as np
 import pooch
 from PIL import Image
 
-from jaxflow.errors import InputError, one_line
+from jaxflow.errors import InputError, download_failure
 from jaxflow.files import cache_folder, replacing
 
 COMMIT = "c959e659c9713837d2acd7ce785a81202d4be799"
@@ -37,8 +37,9 @@ def _load(path: Path) -> np.ndarray:
         with Image.open(path) as photograph:
             return np.asarray(photograph.convert("RGB"))
     except (OSError, InputError) as error:
+        cause = error if isinstance(error, InputError) else download_failure(error)
         raise InputError(
-            f"Could not {action} {path.name}, a photograph that frost needs: {_cause(error)}.\n"
+            f"Could not {action} {path.name}, a photograph that frost needs: {cause}.\n"
             f"Take {', '.join(SHA256)} from {ADDRESS}, put them in {path.parent} and run the command again."
         ) from error
 
@@ -46,13 +47,3 @@ def _load(path: Path) -> np.ndarray:
 def _verify(path: Path) -> None:
     if (digest := pooch.file_hash(str(path))) != SHA256[path.name]:
         raise InputError(f"its checksum is {digest}, but it should be {SHA256[path.name]}")
-
-
-def _cause(error: BaseException) -> str:
-    if (response := getattr(error, "response", None)) is not None:
-        return f"the server answered {response.status_code} {response.reason}".rstrip()
-    if isinstance(error, InputError):
-        return str(error)
-    while earlier := error.__cause__ or error.__context__:  # the system's own words, under those of two libraries
-        error = earlier
-    return one_line(error)

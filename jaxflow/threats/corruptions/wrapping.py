@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray, UInt8, UInt32
 
 from jaxflow.arrays import Frames, Mask, size_of
+from jaxflow.data.images import to_bytes
 from jaxflow.errors import InputError
 from jaxflow.ops.host import call_on_host
 
@@ -58,11 +59,6 @@ def as_threat(operator: Callable[..., np.ndarray], **loaders: Callable[[], Any])
     threat.__name__ = threat.__qualname__ = name
     threat.__doc__ = operator.__doc__
     return threat
-
-
-def to_bytes(image: Picture) -> Bytes:
-    """Round to the nearest 8-bit values."""
-    return np.rint(255 * image.clip(0, 1)).astype(np.uint8)
 
 
 def truncated(image: Picture) -> Bytes:
