@@ -80,7 +80,7 @@ class LayerNorm(nnx.Module):
 
 
 class BatchNorm(nnx.Module):
-    """In inference mode: the stored statistics."""
+    """In inference mode: the stored statistics, which get no gradient, so that fine-tuning leaves them alone."""
 
     def __init__(self, channels: int) -> None:
         self.weight, self.bias, self.running_mean, self.running_var = (
@@ -88,8 +88,9 @@ class BatchNorm(nnx.Module):
         )
 
     def __call__(self, x: Float[Array, "*n c"]) -> Float[Array, "*n c"]:
-        scale = self.weight[...] * jax.lax.rsqrt(self.running_var[...] + _EPSILON)
-        shift = self.bias[...] - self.running_mean[...] * scale
+        mean, variance = jax.lax.stop_gradient((self.running_mean[...], self.running_var[...]))
+        scale = self.weight[...] * jax.lax.rsqrt(variance + _EPSILON)
+        shift = self.bias[...] - mean * scale
         return (x * jnp.broadcast_to(scale, x.shape) + jnp.broadcast_to(shift, x.shape)).astype(x.dtype)
 
 

@@ -35,6 +35,10 @@ class Network(nnx.Module):
         """The flow of frames in [0, 1] that are padded already."""
         raise NotImplementedError
 
+    def estimates(self, frames: Frames) -> Float[Array, "stages h w 2"]:
+        """Every flow that training supervises, the last of which is `estimate`'s."""
+        return self.estimate(frames)[None]
+
     def encode(self, frames: Frames) -> Features:
         """For the networks that match features: those of frames in [0, 1] that are padded already."""
         raise NotImplementedError
@@ -45,6 +49,10 @@ class Network(nnx.Module):
         features = self.encode(padded)
         cell, ((top, bottom), (left, right)) = padded.shape[1] // features.shape[1], self.margins(size_of(frames))
         return crop(features, ((top // cell, bottom // cell), (left // cell, right // cell))).astype(jnp.float32)
+
+    def predictions(self, frames: Frames) -> Float[Array, "stages h w 2"]:
+        """`estimates` for any frames. A recurrent network gives the flow after each iteration."""
+        return crop(self.estimates(self.pad(frames)), self.margins(size_of(frames)))
 
     def margins(self, size: Size) -> Margins:
         return margins_to_multiple(size, self.size_multiple, self.minimum_size)

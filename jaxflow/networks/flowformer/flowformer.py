@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from jaxflow.arrays import Flow, Frames, size_of
 from jaxflow.networks.flowformer.memory import MEMORY_KEYS, WIDTH, CostEncoder
@@ -52,6 +53,13 @@ class FlowFormer(Network):
         self.iterations, self.full_gradient = iterations, full_gradient
 
     def estimate(self, frames: Frames) -> Flow:
+        return self.update_block.upsample(*self._refine(frames)[0])
+
+    def estimates(self, frames: Frames) -> Float[Array, "stages h w 2"]:
+        return jax.vmap(self.update_block.upsample)(*self._refine(frames)[1])
+
+    def _refine(self, frames: Frames) -> tuple[tuple[Flow, Features], tuple[Array, Array]]:
+        """The flow in cells and the hidden state: after the last iteration, and stacked for all of them."""
         frames = 2 * frames - 1
         first, second = self.channel_convertor(self.feat_encoder(frames))
         features = self.context_encoder(frames[0])
@@ -60,18 +68,19 @@ class FlowFormer(Network):
         keys, values = self.cross_attend.k(memory), self.cross_attend.v(memory)
         hidden, context = self.update_block.start(self.context_head(features))
 
-        def iterate(state: tuple[Pyramid, Features, Flow], _: None) -> tuple[tuple[Pyramid, Features, Flow], None]:
+        def iterate(state: tuple[Pyramid, Features, Flow], _: None) -> tuple[tuple[Pyramid, Features, Flow], tuple]:
             pyramid, hidden, flow = state
             flow = flow if self.full_gradient else jax.lax.stop_gradient(flow)
             target = pixel_grid(size_of(flow)) + flow
             pyramid, costs = lookup(pyramid, target)
             recalled = self._recall(costs, target, keys, values)
-            return (pyramid, *self.update_block(context, hidden, join(recalled, costs), flow)), None
+            hidden, flow = self.update_block(context, hidden, join(recalled, costs), flow)
+            return (pyramid, hidden, flow), (flow, hidden)
 
         # A scan, unlike RAFT's loop: 32 copies of the body would take minutes to compile.
         start = (pyramid, hidden, jnp.zeros((*size_of(hidden), 2)))
-        (_, hidden, flow), _ = jax.lax.scan(iterate, start, length=self.iterations)
-        return self.update_block.upsample(flow, hidden)
+        (_, hidden, flow), stacked = jax.lax.scan(iterate, start, length=self.iterations)
+        return (flow, hidden), stacked
 
     def _recall(self, costs: Features, target: Flow, keys: jax.Array, values: jax.Array) -> Features:
         """Each cell asks its own latents about the costs around its target."""

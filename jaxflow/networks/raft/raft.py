@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from jaxflow import arrays
 from jaxflow.arrays import Flow, Frames, size_of
@@ -63,14 +64,22 @@ class Raft(Network):
         return self.fnet(2 * frames - 1)
 
     def estimate(self, frames: Frames) -> Flow:
+        return self.update_block.upsample(*self._refine(frames)[-1])
+
+    def estimates(self, frames: Frames) -> Float[Array, "stages h w 2"]:
+        return jax.vmap(self.update_block.upsample)(*map(jnp.stack, zip(*self._refine(frames), strict=True)))
+
+    def _refine(self, frames: Frames) -> list[tuple[Flow, Features]]:
+        """The flow in cells and the hidden state after each iteration."""
         first, second = self.encode(frames)
         pyramid = cost_pyramid(first * first.shape[-1] ** -0.5, second, _LEVELS, self.radius)
         hidden, context = self.update_block.start(self.cnet(2 * frames[0] - 1))
-        flow = jnp.zeros((*size_of(hidden), 2))
+        flow, states = jnp.zeros((*size_of(hidden), 2)), []
         # Unrolled, which runs twice as fast as a scan; the inner jit still traces the body only once.
         for _ in range(self.iterations):
             pyramid, hidden, flow = self._iterate(context, pyramid, hidden, flow)
-        return self.update_block.upsample(flow, hidden)
+            states.append((flow, hidden))
+        return states
 
     @jax.jit
     def _iterate(
