@@ -19,11 +19,15 @@ CASES = {
     "flownetc": ("wacv", 3e-4),
     "flownetc_robust": ("wacv", 3e-4),
     "gma": ("trained", 1e-4),
+    "gmflow": ("trained", 3e-4),
+    "gmflow_refine": ("trained", 3e-4),
     "pwcnet": ("wacv", 3e-4),
     "raft": ("trained", 1e-4),
     "raft_small": ("trained", 1e-4),
     "raft_small_torchvision": ("trained", 1e-4),
     "raft_torchvision": ("trained", 1e-4),
+    "sea_raft_m": ("trained", 3e-4),
+    "sea_raft_s": ("trained", 3e-4),
     "spynet": ("wacv", 3e-4),
 }
 

@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 import jaxflow
 from jaxflow.errors import InputError, check_choice
-from jaxflow.weights.catalogue import CATALOGUE
+from jaxflow.weights.catalogue import CATALOGUE, catalogue_name
 from jaxflow.weights.store import convert, converted_path, download_folder, fetch
 
 
@@ -40,7 +40,7 @@ def _list_all() -> str:
 
 
 def _describe(name: str) -> str:
-    check_choice("weights", name, CATALOGUE)
+    check_choice("weights", name := catalogue_name(name), CATALOGUE)
     entry = CATALOGUE[name]
     source = entry.copy or entry
     facts = {
@@ -52,6 +52,8 @@ def _describe(name: str) -> str:
         "licence": entry.licence,
         "Git blob" if source.git_blob else "SHA-256": source.git_blob or source.sha256 or "not known",
     }
+    if entry.hub:
+        facts["name on the hub"] = entry.hub.name
     if entry.copy:
         facts["authors' file"] = f"{entry.files[0]} from {entry.url}"
     return tabulate(facts.items(), tablefmt="plain", disable_numparse=True)

@@ -64,8 +64,9 @@ class ConvTranspose(nnx.Module):
 
 
 class Linear(nnx.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        self.weight, self.bias = unfilled(outputs, inputs, axes=(1, 0)), unfilled(outputs)
+    def __init__(self, inputs: int, outputs: int, *, bias: bool = True) -> None:
+        self.weight = unfilled(outputs, inputs, axes=(1, 0))
+        self.bias = unfilled(outputs) if bias else None
 
     def __call__(self, x: Float[Array, "*n c"]) -> Float[Array, "*n out"]:
         return add_bias(x.astype(self.weight.dtype) @ self.weight[...], self.bias)
@@ -106,6 +107,11 @@ def _standardise(x: Array, axes: int | tuple[int, ...], epsilon: float) -> Array
 def activate(x: Float[Array, "*n"], slope: float = 0.1) -> Float[Array, "*n"]:
     """The leaky ReLU, by default with FlowNet's slope."""
     return jax.nn.leaky_relu(x, slope)
+
+
+def gelu(x: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """The exact one, as in PyTorch."""
+    return jax.nn.gelu(x, approximate=False)
 
 
 def conv_chain(*widths: int, kernel: int = 3, stride: int = 1) -> nnx.List:

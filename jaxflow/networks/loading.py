@@ -14,9 +14,11 @@ from jaxflow.networks.dicl.dicl import Dicl, EdgePaddedDicl
 from jaxflow.networks.flowformer.flowformer import FlowFormer
 from jaxflow.networks.flownet.flownet2 import FlowNet2
 from jaxflow.networks.flownet.flownetc import FlowNetC, FlowNetCMini, FlowNetCRobust
+from jaxflow.networks.gmflow.gmflow import GmFlow, GmFlowRefine
 from jaxflow.networks.network import Convention, Network
 from jaxflow.networks.pwcnet import CHANNEL_ORDERS, PwcNet, for_bgr
 from jaxflow.networks.raft.raft import Gma, Raft, RaftSmall
+from jaxflow.networks.raft.sea_raft import SeaRaftMedium, SeaRaftSmall
 from jaxflow.networks.spynet import SpyNet
 from jaxflow.weights.catalogue import CATALOGUE, WeightSet, default_weights, identify
 from jaxflow.weights.checkpoint import Tensors, unwrap
@@ -35,11 +37,15 @@ NETWORKS: dict[str, type[Network]] = {
     "flownetc_mini": FlowNetCMini,
     "flownetc_robust": FlowNetCRobust,
     "gma": Gma,
+    "gmflow": GmFlow,
+    "gmflow_refine": GmFlowRefine,
     "pwcnet": PwcNet,
     "raft": Raft,
     "raft_small": RaftSmall,
     "raft_torchvision": Raft,
     "raft_small_torchvision": RaftSmall,
+    "sea_raft_m": SeaRaftMedium,
+    "sea_raft_s": SeaRaftSmall,
     "spynet": SpyNet,
 }
 PRECISIONS = ("float32", "bfloat16")
@@ -59,8 +65,9 @@ def load_network(
 
     Args:
         name: A key of `NETWORKS`.
-        weights: A catalogue name, a path, or a mapping from the published checkpoint's keys to arrays in
-            its layout. By default the network's first weight set in the catalogue, downloaded if need be.
+        weights: A catalogue name, a path, SEA-RAFT's name on the Hugging Face hub ("MemorySlices/..."), or a
+            mapping from the published checkpoint's keys to arrays in its layout. By default the network's
+            first weight set in the catalogue, downloaded if need be.
             A path may end in `#prefix=...` or `#channel_order=...`, in place of those arguments.
         convention: "trained" runs the network as its weights were trained; "wacv" and "ranjan" run it as
             the code of those papers does.
@@ -79,6 +86,8 @@ def load_network(
         if not isinstance(network, PwcNet):
             raise InputError(f"{name} has no setting 'channel_order'. Only PWC-Net is published in both orders.")
     tensors, entry = unwrap(source) if isinstance(source, Mapping) else load_weights(label), identify(label)
+    if convention == "trained" and entry and entry.convention != "trained":
+        network = build_network(name, entry.convention, **settings)
     match = _own_set(name, network, tensors, label, prefix)
     # DICL's variants differ only in their padding, which no tensor shows.
     if entry and NETWORKS[owner := entry.networks[-1]] is not NETWORKS[name] and _fits(owner, tensors):
@@ -108,16 +117,15 @@ def _own_set(name: str, network: Network, tensors: Tensors, label: str, prefix: 
     matches = find_matches(network, network.key_layouts, tensors)
     if faults := matches[0].faults:
         more = f", and {len(faults) - 1} more tensors do not fit" if len(faults) > 1 else ""
-        fitting = next((other for other in NETWORKS if _fits(other, tensors)), None)  # FlowNet2 before its stage
-        remedy = f"It fits the network {fitting}." if fitting else "It fits no network; see `jaxflow weights`."
+        remedy = _other_network(tensors) or "It fits no network; see `jaxflow weights`."
         raise InputError(f"{label} is not a checkpoint of {name}: {faults[0]}{more}.\n{remedy}")
     match = choose(matches, prefix)
     # A set of the catalogue is this network's by its origin, and not every published file could be inspected.
     if label not in CATALOGUE and (extra := surplus(match, matches, tensors, network.unused_keys)):
-        raise InputError(
-            f"{label} is not a checkpoint of {name}, which has no place for {_some(extra)}.\n"
+        remedy = _other_network(tensors) or (  # SEA-RAFT (M) holds every tensor of (S)
             "Run such a variant as your own network (FILE.py:NAME), or remove tensors that play no part in the flow."
         )
+        raise InputError(f"{label} is not a checkpoint of {name}, which has no place for {_some(extra)}.\n{remedy}")
     if prefix is None:
         _report_the_rest(name, matches, tensors, label)
     return match
@@ -151,6 +159,11 @@ def _channel_order(entry: WeightSet | None, match: Match, tensors: Tensors, labe
         f"{label} does not show its channel order: NVlabs' PWC-Net takes BGR, and ptlflow's takes RGB.\n"
         "Add #channel_order=rgb or #channel_order=bgr to the path, or pass channel_order to load_network."
     )
+
+
+def _other_network(tensors: Tensors) -> str | None:
+    """A sentence that names the first network that the tensors fit, so FlowNet2 before its stage."""
+    return next((f"It fits the network {name}." for name in NETWORKS if _fits(name, tensors)), None)
 
 
 def _fits(name: str, tensors: Tensors) -> bool:

@@ -7,9 +7,14 @@ from jaxtyping import Array, Float
 _FEW_PAIRS = 64  # of queries and keys; a matrix product this small costs more to start than to do
 
 
-def attention_weights(scores: Float[Array, "*n keys"], width: int) -> Float[Array, "*n keys"]:
-    """The softmax of dot products between vectors of this width, computed in float32."""
-    return jax.nn.softmax(scores.astype(jnp.float32) * width**-0.5).astype(scores.dtype)
+def attention_weights(
+    scores: Float[Array, "*n keys"], width: int, bias: Float[Array, "*m keys"] | None = None
+) -> Float[Array, "*n keys"]:
+    """The softmax of dot products between vectors of this width, computed in float32. A bias adds to its logits."""
+    logits = scores.astype(jnp.float32) * width**-0.5
+    if bias is not None:
+        logits += jnp.broadcast_to(bias, logits.shape)
+    return jax.nn.softmax(logits).astype(scores.dtype)
 
 
 def attend(

@@ -6,6 +6,14 @@ from typing import Any, Literal, NamedTuple
 
 from jaxflow.errors import InputError
 
+HUB_PUBLISHER = "MemorySlices"  # SEA-RAFT's first author on the Hugging Face hub
+HUB_FILE = "model.safetensors"  # the weights in each of those repositories
+
+
+class HubModel(NamedTuple):
+    name: str  # PUBLISHER/MODEL
+    commit: str | None = None
+
 
 class Published(NamedTuple):
     epe: float  # the mean over the 200 training pairs of KITTI 2015
@@ -19,13 +27,15 @@ class WeightSet:
     url: str
     licence: str
     # "direct": `url` with {file} filled in. "zip": an archive of the files. "by hand": a page for a person.
-    # "bundled": part of this package.
-    access: Literal["direct", "zip", "by hand", "bundled"] = "direct"
+    # "bundled": part of this package. "hub": the model `hub`, through Hugging Face's client.
+    access: Literal["direct", "zip", "by hand", "bundled", "hub"] = "direct"
     sha256: str = ""  # of the files in a row; only the start of it where the publisher gives no more
     figures: tuple[Published, ...] = ()
     git_blob: str = ""  # the checksum of a file in its authors' repository, as `git hash-object` gives it
     copy: "WeightSet | None" = None  # a direct download, for a set that its authors hand out through Google Drive
     channel_order: Literal["bgr", "rgb"] | None = None  # for a network that is published in both
+    convention: Literal["trained", "wacv"] = "trained"  # "wacv" for a set that was trained with that arithmetic
+    hub: HubModel | None = None
 
     @property
     def published(self) -> Published | None:
@@ -44,6 +54,9 @@ _PWC_LICENCE = "CC BY-NC-SA 4.0"
 _PTLFLOW = "ptlflow, convention trained"
 _PTLFLOW_32 = "ptlflow, with 32 iterations"
 _PTLFLOW_STRETCHED = f"{_PTLFLOW}, on stretched frames"
+_PTLFLOW_PADDED = "ptlflow, padding to a multiple of 32"
+_FREIBURG = "https://lmb.informatik.uni-freiburg.de/resources/binaries/cvpr22_adv_flow"
+_FREIBURG_LICENCE = "non-commercial (code)"
 
 
 SPYNET_SETS = {  # the letter in the file names: training data, checksum
@@ -93,10 +106,14 @@ def _file(network: str, url: str, licence: str, *figures: Published, **facts: An
     return WeightSet((network,), (url.rpartition("/")[2],), url, licence, figures=figures, **facts)
 
 
+def _hashed_file(network: str, url: str, licence: str, *figures: Published, **facts: Any) -> WeightSet:
+    """The file's name ends in the start of its SHA-256."""
+    return _file(network, url, licence, *figures, sha256=Path(url).stem.rpartition("-")[2], **facts)
+
+
 def _ptlflow(network: str, stem: str, licence: str, *figures: Published, **facts: Any) -> WeightSet:
-    """A file's name ends in the start of its SHA-256."""
     url = f"https://github.com/hmorimitsu/ptlflow/releases/download/weights1/{stem}.ckpt"
-    return _file(network, url, licence, *figures, sha256=stem.rpartition("-")[2], **facts)
+    return _hashed_file(network, url, licence, *figures, **facts)
 
 
 def _drive(network: str, file: str, place: str, licence: str, ptlflow_stem: str, *figures: Published) -> WeightSet:
@@ -136,6 +153,32 @@ def _back2future(variant: str, git_blob: str) -> WeightSet:
     return _file("back2future", f"{commit}/pretrained/b2f_{variant}.pth.tar", _MAX_PLANCK, git_blob=git_blob)
 
 
+def _gmflow(stem: str, ptlflow_epe: float) -> WeightSet:
+    url = f"https://s3.eu-central-1.amazonaws.com/avg-projects/unimatch/pretrained/gmflow-{stem}.pth"
+    network, source = ("gmflow", _PTLFLOW_PADDED) if stem.startswith("scale1") else ("gmflow_refine", _PTLFLOW)
+    return _hashed_file(network, url, "MIT (code)", Published(ptlflow_epe, source))
+
+
+def _ptlflow_gmflow(stem: str, epe: float) -> WeightSet:
+    """A set of GMFlow's first release, which its authors' later repository does not offer."""
+    network = stem.partition("-")[0]
+    figure = Published(epe, _PTLFLOW_PADDED if network == "gmflow" else _PTLFLOW)
+    return _ptlflow(network, stem, "Apache-2.0 (code)", figure)
+
+
+def _sea_raft(model: str, ptlflow_epe: float, commit: str, sha256: str) -> WeightSet:
+    """The commit and the checksum are as other users of the hub recorded them."""
+    hub = HubModel(f"{HUB_PUBLISHER}/{model}", commit)
+    url = f"https://huggingface.co/{hub.name}/resolve/{commit}/{HUB_FILE}"
+    networks, files = (f"sea_raft_{model[-1].lower()}",), (f"{model}.safetensors",)
+    return WeightSet(networks, files, url, "BSD-3-Clause", "hub", sha256, (Published(ptlflow_epe, _PTLFLOW),), hub=hub)
+
+
+def _adversarial(network: str, their_name: str, **facts: Any) -> WeightSet:
+    """Fine-tuned by Schrodi et al. on KITTI 2012 against I-FGSM. The "l2" is its loss; its bound is 0.02 in L∞."""
+    return _file(network, f"{_FREIBURG}/adv_kitti2012_{their_name}_ifgsm_l2_0.02.pth", _FREIBURG_LICENCE, **facts)
+
+
 CATALOGUE: dict[str, WeightSet] = {
     "back2future-kitti": _back2future("kitti", "696c81a64aad8551b6902777b64885b21d982e53"),
     "back2future-sintel": _back2future("sintel", "06f351c38481ad71201016f8a40bf651fce46a1d"),
@@ -167,15 +210,20 @@ CATALOGUE: dict[str, WeightSet] = {
     ),
     "flownetc-mini": WeightSet(("flownetc_mini",), ("flownetc-mini.safetensors",), "", "Apache-2.0", "bundled"),
     "flownetc-robust": _file(
-        "flownetc_robust",
-        "https://lmb.informatik.uni-freiburg.de/resources/binaries/cvpr22_adv_flow/RobustFlowNetC.pth",
-        "non-commercial (code)",
-        Published(11.10, _WACV),
+        "flownetc_robust", f"{_FREIBURG}/RobustFlowNetC.pth", _FREIBURG_LICENCE, Published(11.10, _WACV)
     ),
     "gma-kitti": _gma("kitti", "dc923ce096921dfb8411777d9df6420257c7fc77", 0.594, Published(0.61, _WACV)),
     "gma-sintel": _gma("sintel", "4a18602892b78de4c991ddb264262d5e38bdbd66", 1.46),
     "gma-things": _gma("things", "15e0e0a9eb2771c9ee6a3fe2093b27ead7ddd0d0", 4.485),
     "gma-chairs": _gma("chairs", "baf6922de3a78470e9b92b2949d0a3c732319936", 10.216),
+    "gmflow-mixdata": _gmflow("scale1-mixdata-train320x576-4c3a6e9a", 3.697),
+    "gmflow-things": _gmflow("scale1-things-e9887eda", 10.347),
+    "ptlflow-gmflow-kitti": _ptlflow_gmflow("gmflow-kitti-af50eb2e", 2.104),
+    "ptlflow-gmflow-sintel": _ptlflow_gmflow("gmflow-sintel-d6f83ccd", 3.027),
+    "gmflow-refine-mixdata": _gmflow("scale2-mixdata-train320x576-9ff1c094", 2.389),
+    "gmflow-refine-sintel": _gmflow("scale2-sintel-3ed1cf48", 1.975),
+    "gmflow-refine-things": _gmflow("scale2-things-36579974", 6.747),
+    "ptlflow-gmflow-refine-kitti": _ptlflow_gmflow("gmflow_refine-kitti-b7bf2fda", 1.363),
     "pwcnet-chairs": _pwcnet(
         "pwc_net_chairs.pth.tar", "da1bf4000b52a24d5919729be2aceb7c55c58f66", Published(13.26, _WACV)
     ),
@@ -213,7 +261,59 @@ CATALOGUE: dict[str, WeightSet] = {
     "torchvision-raft-things-v1": _torchvision("raft_large_C_T_V1", "22a6c225", 5.02),
     "torchvision-raft-small-v2": _torchvision("raft_small_C_T_V2", "01064c6d", 7.60),
     "torchvision-raft-small-v1": _torchvision("raft_small_C_T_V1", "ad48884c", 7.66),
+    "sea-raft-m-kitti": _sea_raft(
+        "Tartan-C-T-TSKH-kitti432x960-M",
+        0.808,
+        "695dd3938858641b87d85b87d2e478004b4bdbbc",
+        "9a2d2a9b9e788736c0f177a17edb8cfaa3a18542242dcaeaab3f41f957e4de5a",
+    ),
+    "sea-raft-m-sintel": _sea_raft(
+        "Tartan-C-T-TSKH432x960-M",
+        0.88,
+        "85a47dc9096cca6e907ef9100dc1847a19b26a2a",
+        "83e4319d1029f414a342227db17f64089f21b7324da085122beb008aa9c4d0e5",
+    ),
+    "sea-raft-m-spring": _sea_raft(
+        "Tartan-C-T-TSKH-spring540x960-M",
+        5.812,
+        "eb97ef34ba5d856c3fa2cdcd073150c057ac8b69",
+        "cb8cfbf14c5e0f6734b64add383708b7ff68cc6089a0007c67165d4761346102",
+    ),
+    "sea-raft-m-things": _sea_raft(
+        "Tartan-C-T432x960-M",
+        4.293,
+        "0ab5da9ac5e6b9c174f420b876ae3d85449c07dd",
+        "41f9a087377a4d3578e57e461cc07642a41dfe5fde992215d4d26288ddba27c7",
+    ),
+    "sea-raft-s-kitti": _sea_raft(
+        "Tartan-C-T-TSKH-kitti432x960-S",
+        0.935,
+        "ea7e86f88712d5d36f8bc264f196fa0153c52ea1",
+        "b607b2ca2e55b1eb5d184b3a39bae24fbd8187da73aa8033fe83c83e7f12ea69",
+    ),
+    "sea-raft-s-sintel": _sea_raft(
+        "Tartan-C-T-TSKH432x960-S",
+        1.054,
+        "de21657a1519e5b14d2a9c10885ec369a8654c05",
+        "9752a49fca0a3f33551d51fec7bc5bd87f93a155b1e9fadd803e8176f4edb423",
+    ),
+    "sea-raft-s-spring": _sea_raft(
+        "Tartan-C-T-TSKH-spring540x960-S",
+        7.906,
+        "31b9b4b711bd2d0d0d38cb99d93ba144beb2dc92",
+        "d6a75e47f2630ba6c354ce84a322e24c3d9def668a6956f340a054b9a3211908",
+    ),
+    "sea-raft-s-things": _sea_raft(
+        "Tartan-C-T432x960-S",
+        4.433,
+        "a8173ddd35833392fae9465606430401a47e64ea",
+        "",  # no record of it is known
+    ),
     **{f"spynet-{data}": _spynet(letter, sha256) for letter, (data, sha256) in SPYNET_SETS.items()},
+    # These come last, so that none is a network's default.
+    "flownetc-robust-adversarial": _adversarial("flownetc_robust", "robustFlow"),
+    "pwcnet-adversarial": _adversarial("pwcnet", "pwcnet", channel_order="bgr", convention="wacv"),
+    "raft-adversarial": _adversarial("raft", "raft"),
 }
 
 
@@ -224,8 +324,13 @@ def default_weights(network: str) -> str:
     raise InputError(f"The catalogue has no weights for {network}. Give the path of a checkpoint.")
 
 
+def catalogue_name(weights: str) -> str:
+    """The catalogue's name for a model that it knows on the hub. Anything else is returned as it is."""
+    return next((name for name, entry in CATALOGUE.items() if entry.hub and entry.hub.name == weights), weights)
+
+
 def identify(weights: str) -> WeightSet | None:
-    """The entry of a catalogue name, or of a file that still has its published name."""
+    """The entry of a catalogue name, of a name on the hub, or of a file that still has its published name."""
     files = (Path(weights).name,)
     by_file = (entry for entry in CATALOGUE.values() if files in (entry.files, entry.copy and entry.copy.files))
-    return CATALOGUE.get(weights) or next(by_file, None)
+    return CATALOGUE.get(catalogue_name(weights)) or next(by_file, None)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 import sys
 import zipfile
 import zlib
@@ -13,7 +14,7 @@ import pooch
 
 from jaxflow.errors import InputError, check_choice, download_failure
 from jaxflow.files import cache_folder, replacing
-from jaxflow.weights.catalogue import CATALOGUE, WeightSet
+from jaxflow.weights.catalogue import CATALOGUE, HUB_FILE, HUB_PUBLISHER, HubModel, WeightSet, catalogue_name
 from jaxflow.weights.checkpoint import Tensors, read_checkpoint, read_files, write_checkpoint
 
 
@@ -27,12 +28,18 @@ def split_choices(source: str | os.PathLike[str]) -> tuple[str, dict[str, str]]:
 
 
 def load_weights(source: str | os.PathLike[str]) -> Tensors:
-    """The tensors of a catalogue name or a path."""
+    """The tensors of a catalogue name, of a path, or of one of SEA-RAFT's models on the Hugging Face hub."""
     path = Path(source).expanduser()
     if source in CATALOGUE:
         return read_checkpoint(fetch(str(source)))
     if path.exists():
-        return read_checkpoint(path)
+        return read_checkpoint(path / HUB_FILE if (path / HUB_FILE).is_file() else path)
+    if (name := catalogue_name(str(source))) in CATALOGUE:
+        return read_checkpoint(fetch(name))
+    # Only that publisher's names, so that a mistyped path is not sent to the hub.
+    if re.fullmatch(rf"{HUB_PUBLISHER}/[\w-]+", name):
+        remedy = f"Check the name, or give the path of its {HUB_FILE}."
+        return read_checkpoint(_from_hub(HubModel(name), remedy))
     if not path.suffix and len(path.parts) == 1:
         check_choice("weights", str(source), CATALOGUE)
     raise InputError(f"The weights {path} do not exist. Give a file, or a name from `jaxflow weights`.")
@@ -61,7 +68,7 @@ def download_folder() -> Path:
 
 def fetch(name: str) -> Path:
     """The converted file of a weight set, made now if it is not there yet."""
-    check_choice("weights", name, CATALOGUE)
+    check_choice("weights", name := catalogue_name(name), CATALOGUE)
     target = converted_path(name)
     if target.exists():
         return target
@@ -118,11 +125,27 @@ def _download(weight_set: WeightSet, path: Path) -> None:
     url = weight_set.url.format(file=path.name)
     downloader = pooch.HTTPDownloader(progressbar=len(weight_set.files) == 1, chunk_size=2**18)
     with replacing(path) as draft:
-        downloader(url, str(draft), None)
+        if weight_set.hub:
+            shutil.copyfile(_from_hub(weight_set.hub, _instructions(weight_set)), draft)
+        else:
+            downloader(url, str(draft), None)
         if weight_set.access == "zip":
             with zipfile.ZipFile(draft) as archive:
                 content = archive.read({Path(member).name: member for member in archive.namelist()}[path.name])
             draft.write_bytes(content)
+
+
+def _from_hub(model: HubModel, remedy: str) -> Path:
+    """A model's file in the hub's own cache. Its client follows the user's HF_* settings, such as a mirror."""
+    import huggingface_hub  # here, since few commands need it
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(model.name, HUB_FILE, revision=model.commit))
+    except Exception as error:  # The client's errors and those of its two transports share no other base.
+        # It reports most refusals as a file that its cache lacks, with the server's answer as the cause.
+        response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+        cause = f"the hub answered {response.status_code} {response.reason_phrase}" if response else _cause(error)
+        raise InputError(f"Could not download {model.name}: {cause.rstrip('. ')}.\n{remedy}") from error
 
 
 def _address(source: WeightSet) -> str:
@@ -133,6 +156,6 @@ def _instructions(*sources: WeightSet) -> str:
     def offer(source: WeightSet) -> str:
         first, *others = source.files
         what = f"{first} to {others[-1]} ({len(source.files)} files)" if others else first
-        return f"{what} from {_address(source)}"
+        return f"{what} from {_address(source)}" + (f" (rename {HUB_FILE})" if source.hub else "")
 
     return f"Take {' or '.join(map(offer, sources))}, put it in {download_folder()} and run the command again."

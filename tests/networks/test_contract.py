@@ -9,8 +9,9 @@ import jaxflow
 from jaxflow import InputError
 from tests.reference import expected, flow_and_gradient, relative_error, synthetic_checkpoint, unit_range
 
-RECURRENT = ["flowformer", "gma", "raft", "raft_small"]
+RECURRENT = ["flowformer", "gma", "raft", "raft_small", "sea_raft_m", "sea_raft_s"]
 OTHERS = ["back2future", "dicl", "flownet2", "flownetc", "flownetc_mini", "flownetc_robust", "pwcnet", "spynet"]
+OTHERS += ["gmflow", "gmflow_refine"]
 
 
 def load(name, **settings):
@@ -51,7 +52,7 @@ class TestEveryNetwork:
         assert [(out.shape, out.dtype) for out in exported.out_avals] == [((130, 200, 2), "f4"), (frames.shape, "f4")]
 
 
-@pytest.mark.parametrize("name", ["flowformer", "gma", "raft_small"])
+@pytest.mark.parametrize("name", ["flowformer", "gma", "gmflow_refine", "raft_small", "sea_raft_s"])
 def test_only_the_full_gradient_agrees_with_finite_differences(name):
     frames = unit_range(expected(name)["frames"][:, :64, :64])
     _, stopped = flow_and_gradient(load(name), frames)
@@ -63,6 +64,18 @@ def test_only_the_full_gradient_agrees_with_finite_differences(name):
     ahead, behind = (np.mean(flow @ [1, 0.5] + 0.1 * (flow**2).sum(-1)) for flow in flows)
     slope = (ahead - behind) / 4e-3
     assert abs(slope - jnp.vdot(full, direction)) < 0.1 * abs(slope - jnp.vdot(stopped, direction))
+
+
+@pytest.mark.parametrize(("name", "stages"), [("gmflow", 2), ("raft_small", 2), ("sea_raft_s", 3)])
+def test_the_last_prediction_is_the_flow(name, stages):
+    predictions, flow = jax.jit(lambda network, x: (network.predictions(x), network(x)))(load(name), noise(2, 9, 35))
+    assert predictions.shape == (stages, 9, 35, 2)
+    assert relative_error(predictions[-1], np.asarray(flow)) < 1e-5 < relative_error(predictions[-2], np.asarray(flow))
+
+
+def test_gmflow_predicts_twice_at_each_scale():
+    predictions = jax.eval_shape(jaxflow.networks.Network.predictions, load("gmflow_refine"), noise(2, 9, 35))
+    assert predictions.shape == (4, 9, 35, 2)
 
 
 @pytest.mark.parametrize("name", ["flownetc", "pwcnet", "spynet"])

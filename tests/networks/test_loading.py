@@ -8,7 +8,7 @@ import pytest
 import jaxflow
 from jaxflow import InputError
 from jaxflow.networks import NETWORKS
-from jaxflow.weights.catalogue import CATALOGUE
+from jaxflow.weights.catalogue import CATALOGUE, default_weights
 from jaxflow.weights.checkpoint import write_checkpoint
 from jaxflow.weights.fill import export, values_hash
 from jaxflow.weights.matching import find_matches, surplus
@@ -68,7 +68,8 @@ def test_every_tensor_of_a_published_file_is_read_or_known_to_be_unused(name):
     entries = json.loads((PARITY / f"{name}.json").read_text())["tensors"]
     tensors = {entry["name"]: np.broadcast_to(np.zeros((), entry["dtype"]), entry["shape"]) for entry in entries}
     tensors["added.weight"] = np.ones(2)
-    (match,) = find_matches(network, network.key_layouts, tensors)
+    match, *others = find_matches(network, network.key_layouts, tensors)
+    assert all(other.prefix == match.prefix for other in others)  # SEA-RAFT's file fits both of its layouts
     assert (match.faults, surplus(match, [match], tensors, network.unused_keys)) == ([], ["added.weight"])
 
 
@@ -152,6 +153,37 @@ def test_the_same_weights_have_one_hash_in_either_key_layout(tmp_path):
     assert values_hash(jaxflow.load_network("raft_small", tmp_path / "renamed.safetensors")) == values_hash(network)
     other = jaxflow.load_network("raft_small", synthetic_checkpoint("raft_small_torchvision"))
     assert values_hash(other) != values_hash(network)
+
+
+def test_sea_raft_loads_with_either_name_of_a_shortcuts_norm(tmp_path, capsys):
+    both = synthetic_checkpoint("sea_raft_s")
+    wanted = loaded(both, "sea_raft_s")
+    for dropped in (".bn3.", ".downsample.1."):
+        kept = {key: value for key, value in both.items() if dropped not in key}
+        write_checkpoint(tmp_path / "model.safetensors", kept)  # the folder is then like a clone from the hub
+        assert len(kept) < len(both) and loaded(tmp_path, "sea_raft_s") == wanted
+    assert not capsys.readouterr().err
+
+
+def test_the_deeper_sea_raft_is_not_taken_for_the_small_one():
+    entries = json.loads((PARITY / "sea_raft_m.json").read_text())["tensors"]
+    tensors = {entry["name"]: np.broadcast_to(np.zeros((), entry["dtype"]), entry["shape"]) for entry in entries}
+    with pytest.raises(InputError, match=r"has no place for .*\nIt fits the network sea_raft_m\."):
+        loaded(tensors, "sea_raft_s")
+
+
+def test_the_adversarially_trained_pwcnet_runs_with_the_warp_that_it_was_trained_with(tmp_path):
+    tensors = synthetic_checkpoint("pwcnet")
+    write_checkpoint(path := tmp_path / CATALOGUE["pwcnet-adversarial"].files[0], tensors)
+    network, as_wacv = jaxflow.load_network("pwcnet", path), jaxflow.load_network("pwcnet", tensors, convention="wacv")
+    assert jax.tree.structure(network) == jax.tree.structure(as_wacv) and values_hash(network) == values_hash(as_wacv)
+    assert network.stretched_warp and not jaxflow.load_network("pwcnet", path, convention="ranjan").stretched_warp
+
+
+def test_no_network_has_adversarially_trained_weights_by_default():
+    adversarial = {name: entry for name, entry in CATALOGUE.items() if entry.files[0].startswith("adv_")}
+    assert len(adversarial) == 3
+    assert all(default_weights(entry.networks[0]) != name for name, entry in adversarial.items())
 
 
 def test_spynets_chairs_weights_reuse_level_five():

@@ -130,9 +130,11 @@ def test_few_sets_need_a_person_and_no_address_follows_a_branch():
     by_hand = {name for name, source in sources.items() if source.access == "by hand"}
     assert by_hand == {"flowformer-things-kitti", "flownet2"}
     for source in sources.values():
-        assert "github" not in source.url or re.search(r"/[0-9a-f]{40}/|/releases/download/", source.url)
+        versioned = re.search("github|huggingface", source.url)
+        assert not versioned or re.search(r"/[0-9a-f]{40}/|/releases/download/", source.url)
     unchecked = {name for name, source in sources.items() if not (source.sha256 or source.git_blob)}
-    assert unchecked == by_hand | {"flownetc-mini", "flownetc-robust"}
+    from_freiburg = {"flownetc-robust", "flownetc-robust-adversarial", "pwcnet-adversarial", "raft-adversarial"}
+    assert unchecked == by_hand | from_freiburg | {"flownetc-mini", "sea-raft-s-things"}
 
 
 def test_the_reference_of_a_set_names_every_known_figure():

@@ -6,9 +6,9 @@ from jaxtyping import Array, Float
 
 from jaxflow.arrays import Flow, Frames, size_of
 from jaxflow.networks.flowformer.memory import MEMORY_KEYS, WIDTH, CostEncoder
-from jaxflow.networks.flowformer.transformer import HEADS, TokenLayer, add_position, gelu, tokens
+from jaxflow.networks.flowformer.transformer import HEADS, TokenLayer, add_position, tokens
 from jaxflow.networks.flowformer.twins import TWINS_KEYS, Twins
-from jaxflow.networks.layers import Conv, join
+from jaxflow.networks.layers import Conv, gelu, join
 from jaxflow.networks.network import Convention, Network
 from jaxflow.networks.raft.update import UPDATE_KEYS, Features, UpdateBlock
 from jaxflow.ops.attention import attend
@@ -58,7 +58,7 @@ class FlowFormer(Network):
     def estimates(self, frames: Frames) -> Float[Array, "stages h w 2"]:
         return jax.vmap(self.update_block.upsample)(*self._refine(frames)[1])
 
-    def _refine(self, frames: Frames) -> tuple[tuple[Flow, Features], tuple[Array, Array]]:
+    def _refine(self, frames: Float[Array, "2 rows columns 3"]) -> tuple[tuple[Flow, Features], tuple[Array, Array]]:
         """The flow in cells and the hidden state: after the last iteration, and stacked for all of them."""
         frames = 2 * frames - 1
         first, second = self.channel_convertor(self.feat_encoder(frames))

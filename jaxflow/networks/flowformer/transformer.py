@@ -1,22 +1,17 @@
 """The transformer parts that FlowFormer's encoders and its decoder share."""
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
 from jaxflow.arrays import Size, size_of
-from jaxflow.networks.layers import LayerNorm, Linear
+from jaxflow.networks.layers import LayerNorm, Linear, gelu
 from jaxflow.ops.attention import attend
 from jaxflow.ops.blocks import depth_to_space, space_to_depth
 from jaxflow.ops.padding import margins_to_multiple, pad
 
 WINDOW = 7
 HEADS = 8  # everywhere but in the Twins encoders
-
-
-def gelu(x: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    return jax.nn.gelu(x, approximate=False)
 
 
 def position_code(points: Float[Array, "*n 2"], width: int) -> Float[Array, "*n width"]:

@@ -11,9 +11,8 @@ from jaxtyping import Array, Float
 from jaxflow.arrays import Flow
 from jaxflow.networks.layers import Conv, add_bias, join
 from jaxflow.ops.attention import attention_weights
-from jaxflow.ops.blocks import depth_to_space
 from jaxflow.ops.convolution import conv
-from jaxflow.ops.padding import pad
+from jaxflow.ops.neighbours import convex_upsample
 from jaxflow.ops.sampling import upsample
 from jaxflow.weights.fill import KeyLayout, unfilled
 
@@ -28,13 +27,17 @@ class Context(NamedTuple):
     attention: Float[Array, "cells cells"] | None
 
 
+def head_keys(name: str) -> KeyLayout:
+    """For a `Head` that is published as the sequence of a convolution, a ReLU and a convolution."""
+    return (rf"{name}\.conv1\.", f"{name}.0."), (rf"{name}\.conv2\.", f"{name}.2.")
+
+
 UPDATE_KEYS: KeyLayout = (
     (r"gru\.square\.", "gru."),
     (r"gru\.across\.(conv.)", r"gru.\g<1>1"),
     (r"gru\.down\.(conv.)", r"gru.\g<1>2"),
     (r"update_block\.aggregator\.to_qk\.", "att.to_qk."),
-    (r"mask\.conv1\.", "mask.0."),
-    (r"mask\.conv2\.", "mask.2."),
+    *head_keys("mask"),
 )
 
 
@@ -90,6 +93,16 @@ class Head(nnx.Module):
         return self.conv2(jax.nn.relu(self.conv1(hidden))).astype(jnp.float32)
 
 
+class MaskHead(Head):
+    """The weights of the convex upsampling by 8."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__(inputs, 256, 9 * 8**2, 1)
+
+    def upsample(self, flow: Flow, hidden: Features) -> Float[Array, "8*h 8*w 2"]:
+        return convex_upsample(flow, 0.25 * self(hidden))
+
+
 class Aggregator(nnx.Module):
     """GMA's global motion: motion features mixed over the image by the likeness of their context."""
 
@@ -115,7 +128,7 @@ class UpdateBlock(nnx.Module):
         self.gru = nnx.Dict({name: ConvGru(self.hidden_width, context + motion, k) for name, k in kernels.items()})
         self.gru_order = tuple(kernels)
         self.flow_head = Head(self.hidden_width, 128 if small else 256, 2, 3)
-        self.mask = None if small else Head(self.hidden_width, 256, 9 * 64, 1)
+        self.mask = None if small else MaskHead(self.hidden_width)
 
     def start(self, features: Features) -> tuple[Features, Context]:
         """From the context encoder's output, the first hidden state and what every iteration shares."""
@@ -134,11 +147,7 @@ class UpdateBlock(nnx.Module):
         return hidden, flow + self.flow_head(hidden)
 
     def upsample(self, flow: Flow, hidden: Features) -> Float[Array, "8*h 8*w 2"]:
-        """From flow in cells to flow in pixels: a learned convex mix of each cell's 3×3 neighbours."""
+        """From flow in cells to flow in pixels."""
         if self.mask is None:
             return upsample(8 * flow, 8, align_corners=True)
-        h, w, _ = flow.shape
-        weights = jax.nn.softmax(0.25 * self.mask(hidden).reshape(h, w, 9, 64), 2)
-        around = pad(8 * flow, ((1, 1), (1, 1)))
-        mixed = sum(weights[:, :, k, :, None] * around[k // 3 : k // 3 + h, k % 3 : k % 3 + w, None] for k in range(9))
-        return depth_to_space(jnp.reshape(mixed, (h, w, -1)), 8)
+        return self.mask.upsample(flow, hidden)

@@ -1,0 +1,1 @@
+"""GMFlow (Xu et al., CVPR 2022)."""
