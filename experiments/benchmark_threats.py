@@ -6,6 +6,7 @@ The times leave out compiling. With --batch, so many pairs are attacked at once 
 """
 
 import functools
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -62,6 +63,7 @@ def main(_: list[str]) -> None:
         attack = functools.partial(THREATS[part.source], **dict(part.parameters))
         for seed in map(int, SEEDS.value):
             rows.append({"threat": as_json(part), "seed": seed} | measured(attack, pipeline, pairs, seed))
+            print(*rows[-1].values(), file=sys.stderr, flush=True)
     print(pd.DataFrame(rows).to_markdown(index=False, floatfmt=".3f"))
 
 

@@ -12,14 +12,14 @@ if TYPE_CHECKING:
     from jaxflow.defenses import Pipeline
     from jaxflow.errors import InputError
     from jaxflow.networks import load_network
-    from jaxflow.study import audit, demo, estimate_flow, evaluate, load_results, sweep, train_patch
+    from jaxflow.study import audit, demo, estimate_flow, evaluate, harden, load_results, sweep, train_patch
     from jaxflow.study.flow import check_weights, show_flow
     from jaxflow.study.patches import paste_patch, print_patch
 
 __all__ = ["attack", "data", "defenses", "evaluation", "networks", "runs", "study", "threats"]
 _PACKAGES = tuple(__all__)
 __all__ += ["InputError", "Pipeline", "audit", "demo", "evaluate", "load_network", "sweep", "train_patch"]
-__all__ += ["check_weights", "estimate_flow", "load_results", "paste_patch", "print_patch", "show_flow"]
+__all__ += ["check_weights", "estimate_flow", "harden", "load_results", "paste_patch", "print_patch", "show_flow"]
 _HOMES = {"InputError": "errors", "Pipeline": "defenses", "load_network": "networks"}  # the rest is in `study`
 
 

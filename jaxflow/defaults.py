@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 BLOCK_SIZE, OVERLAP, THRESHOLD = 16, 8, 0.15
-ILP_SCALE, ILP_PIXEL_THRESHOLD = 15.0, 0.5
+ILP_SCALE, ILP_PIXEL_THRESHOLD, TELEA_RADIUS = 15.0, 0.5, 5
 
 
 class Protocol(NamedTuple):

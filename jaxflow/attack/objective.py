@@ -12,11 +12,12 @@ from jaxflow.attack.losses import DISTANCES, DamageLoss, FeatureLoss, FlowLoss
 from jaxflow.defenses import Pipeline, ilp, lgs
 from jaxflow.defenses.inpainting import ILP_ORDER
 from jaxflow.defenses.smoothing import LGS_ORDER
+from jaxflow.defenses.wrapping import function_of
 from jaxflow.descriptions import Attack
 from jaxflow.descriptions.components import STARTS, TARGETS
 from jaxflow.errors import InputError, check_choice
 from jaxflow.threats import PatchThreat, Threat
-from jaxflow.threats.evasion import OutputEvasion, ScoreEvasion
+from jaxflow.threats.evasion import Evasion
 from jaxflow.threats.patch import shaped
 from jaxflow.threats.patterns import checkerboard
 
@@ -40,7 +41,7 @@ class Objective:
     loss: FlowLoss | FeatureLoss | DamageLoss
     sampling: Sampling = dataclasses.field(default=Sampling(), metadata={"static": True})
     from_zero: bool = dataclasses.field(default=False, metadata={"static": True})  # and not from the threat's `init`
-    evasion: ScoreEvasion | OutputEvasion | None = None
+    evasion: Evasion | None = None
     # Of float32 products. Left to JAX, a TPU would round their inputs to bfloat16.
     precision: str = dataclasses.field(default="tensorfloat32", metadata={"static": True})
 
@@ -82,6 +83,5 @@ def _loss(pipelines: Sequence[Pipeline], attack: Attack) -> FlowLoss | FeatureLo
 
 def _penalty_order(defense: Any) -> int:
     """An attack on LGS or ILP penalises the derivatives that the defense looks at, whatever its parameters are."""
-    while hasattr(defense, "func"):
-        defense = defense.func
-    return LGS_ORDER if defense is lgs else ILP_ORDER if defense is ilp else 0
+    function = function_of(defense)
+    return LGS_ORDER if function is lgs else ILP_ORDER if function is ilp else 0

@@ -10,7 +10,7 @@ faint             keeps a low contrast, so that a defense which hurts the clean 
 import copy
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from jaxflow.defenses.wrapping import scores_of
 from jaxflow.descriptions import Attack, Setting
 from jaxflow.errors import InputError
 from jaxflow.threats import PatchThreat
-from jaxflow.threats.evasion import OutputEvasion, ScoreEvasion
+from jaxflow.threats.evasion import evasion_of
 from jaxflow.threats.patterns import grey
 
 _FAINT_CONTRAST = 0.15
@@ -51,9 +51,9 @@ def recipe_objective(pipelines: Sequence[Pipeline], attack: Attack, recipe: str)
         threat = dataclasses.replace(threat, start=grey(size, with_spot=recipe == "scores"))
     if recipe == "faint":
         threat = dataclasses.replace(threat, contrast=_FAINT_CONTRAST)
-    evasions: dict[str, Any] = {"scores": ScoreEvasion(), "outputs": OutputEvasion(side=max(size) + 16)}
+    evasion = evasion_of(size, recipe == "scores") if recipe in ("scores", "outputs") else None
     loss = DamageLoss(through_defense=recipe in ("direct", "straight_through"))
-    return Objective(pipelines, threat, loss, objective.sampling, evasion=evasions.get(recipe))
+    return Objective(pipelines, threat, loss, objective.sampling, evasion=evasion)
 
 
 def recipes_for(pipeline: Pipeline, frames: Frames) -> list[str]:

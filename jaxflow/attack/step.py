@@ -16,6 +16,7 @@ from jaxflow.attack.optimizers import OptimizerParameters, descend, parameters_o
 from jaxflow.data.dataset import unit_range
 from jaxflow.defenses import Pipeline
 from jaxflow.ops.batching import over_axis
+from jaxflow.threats.evasion import penalty_share
 
 _CROP, _TARGET, _POSE = range(3)  # a step's streams of random numbers
 
@@ -83,8 +84,7 @@ def update(
             inputs = attacked, jax.random.fold_in(key, 3), clean
             losses.append(objective.loss(pipeline, inputs, visible, reference))
         penalty, seen = evasion(run.evidence, pipeline, inputs, visible) if evasion else (0, ())
-        # The penalty rises over the first third, so that the patch finds its damage before it has to hide.
-        return jnp.mean(jnp.stack(losses)) + penalty * jnp.minimum(0.3 + 2 * counter.step / counter.steps, 1), seen
+        return jnp.mean(jnp.stack(losses)) + penalty * penalty_share(counter.step / counter.steps), seen
 
     def loss_of(variables: Array) -> tuple[Scalar, tuple]:
         parameters = parameters_of(run.setting, variables)

@@ -21,6 +21,9 @@ def call(command: str, operands: Sequence[str], options: dict[str, Any]) -> obje
         case "attack":
             run = jaxflow.train_patch(workdir=workdir, **options)
             return f"{run}\n\nWrote {workdir / 'patch.png'}, with loss.csv, loss.png and attack.png beside it."
+        case "harden":
+            hardened = jaxflow.harden(workdir=workdir, **options)
+            return f"{hardened}\n\nWrote {workdir / 'weights.safetensors'}, and {workdir / 'audit' / 'report.html'}."
         case "flow":
             jaxflow.estimate_flow(*operands, workdir=workdir, **options)
             return f"Wrote the flow to {workdir / 'flow'} and its pictures to {workdir / 'colour'}."

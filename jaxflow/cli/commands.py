@@ -1,11 +1,12 @@
 """The commands as `--help` describes them."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
-from jaxflow.descriptions.components import Defense, Evaluation, Network, Run
-from jaxflow.descriptions.names import DEFENSE_OPTIONS, EXECUTION
-from jaxflow.descriptions.options import options_of
+from jaxflow.defaults import DEMO
+from jaxflow.descriptions.components import Defense, Evaluation, Hardening, Network, Run
+from jaxflow.descriptions.names import DEFENSE_OPTIONS, EXECUTION, HARDENING_DEFAULTS, OPTIONS
+from jaxflow.descriptions.options import Option, options_of
 
 _SHARED = [*DEFENSE_OPTIONS, "store", "checkpoint_seconds"]
 _RUN = [*options_of(Run), *_SHARED]
@@ -19,6 +20,14 @@ class Command(NamedTuple):
     example: str
     options: Collection[str] = ()
     operands: str = ""
+    own_options: Mapping[str, Option] = {}  # those that have another default or meaning in this command
+
+    def option(self, name: str) -> Option:
+        return self.own_options.get(name, OPTIONS[name])
+
+
+def _with_defaults(defaults: Mapping[str, Any]) -> dict[str, Option]:
+    return {name: OPTIONS[name]._replace(default=default) for name, default in defaults.items()}
 
 
 COMMANDS = {
@@ -26,6 +35,7 @@ COMMANDS = {
         "Attack a small built-in network on generated scenes, with and without defenses. Needs no download.",
         "jaxflow demo",
         [*_RUN, *_SCORING],
+        own_options=_with_defaults(DEMO),
     ),
     "attack": Command(
         "Train a patch against a network, through a defense if one is named.",
@@ -49,6 +59,12 @@ COMMANDS = {
         "jaxflow audit --workdir=work/audit --config.defense=my_defense.py:blur \\\n"
         "      --config.train_data=kitti_raw:DIR --config.eval_data=kitti2015:DIR",
         ["budget", *(name for name in _RUN if name not in ("steps", "attack")), *_SCORING, *_THREATS],
+    ),
+    "harden": Command(
+        "Fine-tune a built-in network against a threat, write its weights, and audit them beside the original.",
+        "jaxflow harden --workdir=work/hardened --config.network=flownetc_mini --config.train_data=video:FILE",
+        [*options_of(Hardening), "threat", "eval_data", "budget", "store", "checkpoint_seconds", "eval_batch"],
+        own_options=_with_defaults(HARDENING_DEFAULTS) | options_of(Hardening),
     ),
     "print": Command(
         "Write a patch as PDF and PNG at a size in centimetres, without loss.",

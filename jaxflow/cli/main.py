@@ -11,7 +11,6 @@ from typing import Any, get_args
 from absl import flags
 
 from jaxflow.cli.commands import COMMANDS
-from jaxflow.defaults import DEMO
 from jaxflow.descriptions.names import EXECUTION, OPTIONS
 from jaxflow.errors import InputError, check_choice
 
@@ -58,7 +57,7 @@ def _registry(name: str) -> flags.FlagValues:
     flags.DEFINE_multi_string("config", None, meaning, registry)
     if name == "sweep":
         flags.DEFINE_bool("dry_run", None, "List the runs, and stop.", registry)
-    for option in (OPTIONS[field] for field in dict.fromkeys(options)):
+    for option in map(COMMANDS[name].option, dict.fromkeys(options)):
         define: Any = flags.DEFINE_bool if bool in (option.kind, *get_args(option.kind)) else flags.DEFINE_string
         meaning = option.help + f" One of {', '.join(option.choices)}." * bool(option.choices)
         define(option.name if option.name in EXECUTION else f"config.{option.name}", None, meaning, registry)
@@ -107,8 +106,7 @@ def _help(name: str) -> str:
     meanings = dict(list(_PATTERNS.items())[: 3 if name == "sweep" else "defense" in command.options])
     for flag in registry:
         field = flag.removeprefix("config.")
-        default = OPTIONS[field].default if field in OPTIONS else registry[flag].default
-        default = DEMO.get(field, default) if name == "demo" else default
+        default = command.option(field).default if field in OPTIONS else registry[flag].default
         text = ",".join(map(str, default)) if isinstance(default, tuple) else "" if default is None else str(default)
         meanings[flag + f"={text}" * bool(text)] = registry[flag].help
     options = [f"  --{usage}\n      {meaning}" for usage, meaning in meanings.items()]

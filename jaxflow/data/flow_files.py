@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jaxflow.arrays import Size, size_of
 from jaxflow.data.array_files import channels_last, read_array
 from jaxflow.data.images import check_size, decode
 from jaxflow.errors import InputError, check_choice
@@ -24,6 +25,15 @@ _KITTI_ZERO, _KITTI_STEPS = 2**15, 64  # steps per pixel
 class GroundTruth(NamedTuple):
     flow: Float[Array | np.ndarray, "h w 2"]  # 0 where it is not valid, so that no marker enters a sum
     valid: Bool[Array | np.ndarray, "h w"]
+
+    def at_size(self, size: Size) -> "GroundTruth":
+        """For frames that were stretched. It takes the nearest pixel, since a blend would mix in the unknown ones."""
+        own = size_of(self.flow)
+        if own == size:
+            return self
+        nearest = np.ix_(*((2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(size, own, strict=True)))
+        stretch = np.array([[[size[1] / own[1], size[0] / own[0]]]], np.float32)
+        return GroundTruth(self.flow[nearest] * stretch, self.valid[nearest])
 
 
 def read_flow(path: str | Path) -> GroundTruth:

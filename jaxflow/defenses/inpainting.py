@@ -23,7 +23,7 @@ def ilp(
     threshold: Level = defaults.THRESHOLD,  # Mean normalised derivative above which a block is flagged.
     scale: Level = defaults.ILP_SCALE,  # Factor on the flagged derivatives.
     pixel_threshold: Level = defaults.ILP_PIXEL_THRESHOLD,  # Scaled derivative above which a pixel is inpainted.
-    radius: int = 5,  # Radius of Telea's inpainting.
+    radius: int = defaults.TELEA_RADIUS,  # Radius of Telea's inpainting.
     inpainter: bpda.Inpainter | None = None,
 ) -> Image:
     """Inpaint the image where its second derivatives are dense.
@@ -52,10 +52,15 @@ def ilp_mask(
 ) -> Mask:
     """The pixels that ILP replaces: the 3×3 closing of scale · F > pixel_threshold."""
     flagged = detect(image, ILP_ORDER, block_size=block_size, overlap=overlap, threshold=threshold)
-    return ~_dilate(~_dilate(scale * flagged > pixel_threshold))
+    return closed(scale * flagged > pixel_threshold)
 
 
 vars(ilp)["scores"] = functools.partial(block_scores, order=ILP_ORDER)
+
+
+def closed(mask: Mask) -> Mask:
+    """The 3×3 closing, which fills the holes of a mask that are up to two pixels wide."""
+    return ~_dilate(~_dilate(mask))
 
 
 def _dilate(mask: Mask) -> Mask:

@@ -11,7 +11,8 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxflow.arrays import Features, Flow, FlowFunction, Frames, Mask, Scalar, Size, size_of
 from jaxflow.defenses import bpda
 from jaxflow.defenses.failures import CodeError
-from jaxflow.defenses.wrapping import parameters_of, takes_frames
+from jaxflow.defenses.known_mask import oracle
+from jaxflow.defenses.wrapping import function_of, parameters_of, takes_frames
 from jaxflow.errors import InputError
 from jaxflow.networks.network import Network
 from jaxflow.ops import memory
@@ -48,7 +49,7 @@ class Pipeline:
         self.frame_count = getattr(network, "frame_count", 2)
 
     def __call__(self, frames: Frames, key: PRNGKeyArray | None = None, clean: Frames | None = None) -> Flow:
-        """The flow. If the frames are attacked ones, `pad_first` takes its padding from the `clean` ones."""
+        """The flow. For attacked frames, `clean` gives `pad_first` its padding and tells the oracle the patch."""
         # Two programs unless the caller jits them into one: pipelines then share the network's, the slow one
         # to compile, and it holds no host callback that would keep it out of the compilation cache.
         return _estimate(self.network, self._network_input(frames, key, clean), self._margins(size_of(frames)))
@@ -118,17 +119,18 @@ class Pipeline:
     def _network_input(self, frames: Array, key: Any, clean: Array | None) -> Array:
         (top, _), (left, _) = margins = self._margins(size_of(frames))
         if any(map(any, margins)):
-            padded = self.network.pad(frames if clean is None else clean)
-            frames = jax.lax.dynamic_update_slice(padded, frames, (0, top, left, 0))
+            clean = self.network.pad(frames if clean is None else clean)
+            frames = jax.lax.dynamic_update_slice(clean, frames, (0, top, left, 0))
         if self.defense is None:
             return frames
         if self.random and key is None:
             raise InputError("The defense is random, so call the pipeline with key=jax.random.key(SEED).")
-        keys = {"key": key if self.joint else jax.random.split(key, len(frames))} if self.random else {}
+        extras = {"key": key if self.joint else jax.random.split(key, len(frames))} if self.random else {}
+        extras |= {"clean": clean} if function_of(self.defense) is oracle else {}
         defend = self.defense if self.joint else jax.vmap(self.defense)
         if self.straight_through:
-            return bpda.clip(bpda.straight_through(frames, defend(jax.lax.stop_gradient(frames), **keys)))
-        return bpda.clip(defend(frames, **keys))
+            return bpda.clip(bpda.straight_through(frames, defend(jax.lax.stop_gradient(frames), **extras)))
+        return bpda.clip(defend(frames, **extras))
 
     def tree_flatten(self) -> tuple[tuple[Any, Any], tuple]:
         fixed = tuple(item for item in vars(self).items() if item[0] not in ("network", "defense"))

@@ -73,6 +73,13 @@ def scores_of(defense: Any) -> Any:
     return functools.partial(scores, **given) if scores and given else scores
 
 
+def function_of(defense: Any) -> Any:
+    """The defense's function, without the parameters that were bound to it."""
+    while hasattr(defense, "func"):
+        defense = defense.func
+    return defense
+
+
 def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(function).parameters

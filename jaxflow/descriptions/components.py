@@ -19,6 +19,10 @@ _THREAT = (
     "One or several, such as 'pgd,fog(severity=2)': patch (universal ones), standard, linf, l2, worst_patch, "
     "black_box_patch, fgsm, pgd, cospgd, pcfa, corruptions, one corruption, or FILE.py:NAME."
 )
+_NETWORK = "One that `jaxflow weights` lists, dis, farneback, ptlflow:NAME or FILE.py:NAME(A=1)."
+_DEFENSE = (
+    "none, lgs, ilp, jedi, oracle, jpeg, median, other weights for the network, or FILE.py:NAME(A=1); or several."
+)
 _DATA = "KIND:PATH, such as {}:DIR, video:FILE, frames:DIR or procedural:SEED."
 
 
@@ -67,7 +71,7 @@ class Description:
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    network: Part = option(Part("raft_small"), "One that `jaxflow weights` lists, dis, farneback or FILE.py:NAME(A=1).")
+    network: Part = option(Part("raft_small"), _NETWORK)
     weights: str | None = option(None, "A checkpoint or a catalogue name. Unset: the default ones.", when=_built_in)
     convention: str = option("trained", "Run it as trained, or as the code of wacv or ranjan does.", when=_built_in)
     iterations: int | None = option(None, "Of a recurrent network. Unset: the paper's.", (1, 256), when=_built_in)
@@ -77,7 +81,7 @@ class Network:
 class Defense:
     """The parameters of a defense are those of its function."""
 
-    defense: Part = option((Part("none"),), "none, lgs, ilp, jpeg, median or FILE.py:NAME(A=1); or several.")
+    defense: Part = option((Part("none"),), _DEFENSE)
     pad_first: bool = option(False, "Pad to the network's size before defending, as the paper does.", when=_built_in)
 
 
@@ -196,6 +200,22 @@ class Evaluation:
     zero_flow: bool = option(False, "The zero-flow test: score on one frame repeated, so that nothing moves.")
     split: str = "all"  # or "choice": the pairs that a race holds out
     suite: str = ""  # or "standard", if its scores go on the card
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardening:
+    """All that decides a hardened network, but for the threats. Some options have other defaults than in an attack."""
+
+    network: Network = nested(Network)
+    size: Pair | None = _size()
+    train_data: str | object | None = option(None, _DATA.format("kitti_raw"))
+    steps: int = option(1000, "Batches to train on.", _COUNT)
+    batch: int = option(8, "Pairs a step, each with a universal patch of its own. The devices share them.", (1, 1024))
+    learning_rate: float = option(4e-4, "Adam's highest rate.", _POSITIVE)
+    crop: Pair | None = option(None, "Train on random crops of (rows,columns). Unset: up to 256×512.")
+    patch_size: int | None = option(None, "Diameter in pixels. Unset: a quarter of the frames' shorter side.", _COUNT)
+    placement: Placement = nested(Placement)
+    seed: int = _seed()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,10 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from jaxflow import defaults
-from jaxflow.descriptions.components import CommandOptions, Evaluation, Execution, NamedThreat, Network, Run, Setting
+from jaxflow.descriptions.components import (
+    CommandOptions,
+    Evaluation,
+    Execution,
+    Hardening,
+    NamedThreat,
+    Network,
+    Run,
+    Setting,
+)
 from jaxflow.descriptions.options import Given, Option, Part, option_of, options_of
 
-DEFENSES = ("lgs", "ilp", "jpeg", "median")
+DEFENSES = ("lgs", "ilp", "jpeg", "median", "jedi", "oracle")
 PARTS = ("network", "defense", "threat")
 
 
@@ -34,6 +43,7 @@ EXECUTION = options_of(Execution)
 OPTIONS = DEFENSE_OPTIONS | options_of(Run, Evaluation, NamedThreat, CommandOptions) | EXECUTION
 # The options of the paper's attack, which jaxflow's own attacks decide for themselves.
 PAPER_OPTIONS = (*options_of(Setting), "distance", "target", "target_scale", "penalty_weight", "straight_through")
+HARDENING_DEFAULTS = {name: getattr(Hardening, name) for name in ("steps", "batch", "learning_rate")} | {"budget": 2400}
 _BUILT_IN = {"defense": DEFENSE_OPTIONS, "network": [*options_of(Network), "full_gradient", "precision"]}
 
 

@@ -119,25 +119,26 @@ def score_examples(
     seed: int,
     batch_size: int | None,
     start: int = 0,
-    stand_in: bool = False,
+    stand_in: Pipeline | None = None,
     threats: Mapping[str, PairThreat] | None = None,
 ) -> Iterator[Scores]:
     """`evaluate`, an example at a time, from the one at `start`. The devices take examples in turn.
 
-    With `stand_in`, the first pipeline's undefended clean flow takes the place of the ground truth.
+    The clean flow of `stand_in`, if that is given, takes the place of the ground truth.
     """
     if NO_PATCH in perturbations:
         raise InputError(f"The patch name {NO_PATCH!r} stands for the clean frames. Choose another.")
     devices, checked_sizes = jax.local_devices(), set()
     count = len(perturbations) + len(threats or ())
     batch = _flows_at_once(batch_size, count)
-    replicas = [jax.device_put((OrderedDict(pipelines), OrderedDict(perturbations)), device) for device in devices]
+    shared = OrderedDict(pipelines), OrderedDict(perturbations), stand_in
+    replicas = [jax.device_put(shared, device) for device in devices]
     make_room_for_programs()
 
     def score(numbered: tuple[int, Example]) -> Scores:
         index, example = numbered
         turn = index % len(devices)
-        own_pipelines, own_perturbations = replicas[turn]
+        own_pipelines, own_perturbations, own_stand_in = replicas[turn]
         if (size := size_of(example.frames)) not in checked_sizes:
             for perturbation in perturbations.values():
                 perturbation.threat.check(size)
@@ -149,8 +150,8 @@ def score_examples(
             # Bound to the device, or the network would compile again for a defense that holds arrays.
             example = example._replace(frames=jax.device_put(example.frames, devices[turn]))
             key = pose_key(seed, example.name)
-            if stand_in:
-                flow = np.asarray(next(iter(own_pipelines.values())).undefended(unit_range(example.frames)))
+            if own_stand_in:
+                flow = np.asarray(own_stand_in(unit_range(example.frames)))
                 example = example._replace(truth=GroundTruth(flow, np.ones(size, bool)))
             return _score_example(own_pipelines, own_perturbations, threats or {}, example, key, batch, index == 0)
 

@@ -25,10 +25,8 @@ def make_view(frame: Image, flow: Flow, visible: Bool[Array | np.ndarray, "h w"]
     rows, columns = np.arange(0, h, stride), np.arange(0, w, stride)
     known = np.full((len(rows), len(columns), 2), np.nan)
     if truth is not None:
-        truth_h, truth_w = size_of(truth.flow)
-        nearest = np.ix_(rows * truth_h // h, columns * truth_w // w)
-        scaled = np.asarray(truth.flow)[nearest] * (w / truth_w, h / truth_h)
-        known = np.where(np.asarray(truth.valid)[nearest][..., None], scaled, np.nan)
+        true_flow, valid = (np.asarray(values)[::stride, ::stride] for values in truth.at_size((h, w)))
+        known = np.where(valid[..., None], true_flow, np.nan)
     return View(
         resize_image(to_bytes(frame), (len(rows), len(columns))),
         np.asarray(flow)[::stride, ::stride].astype(np.float16),

@@ -23,7 +23,8 @@ def weaknesses(pipeline: Pipeline, patches: Sequence[Patch], dataset: Dataset, a
     noise = np.random.default_rng(0).random(threats["0"].parameters.shape, np.float32)
     threats["random"] = threats["0"]._replace(parameters=jnp.asarray(noise))
     try:
-        parts = list(score_examples({"of the attack": pipeline}, threats, dataset.sample(_PAIRS), 0, 1, stand_in=True))
+        pipelines, pairs = {"of the attack": pipeline}, dataset.sample(_PAIRS)
+        parts = list(score_examples(pipelines, threats, pairs, 0, 1, stand_in=pipeline.undefended))
     except InputError as error:  # such as frames that fit only as crops, which must not cost the training
         return [f"The patch could not be compared with a random one: {str(error).splitlines()[0]}"] * len(patches)
     *damages, random = np.array([[score.attacked_scene_epe for score in part.scores] for part in parts]).mean(0)

@@ -1,57 +1,44 @@
-"""A PyTorch module as a network. PyTorch is imported only here, and only when this is used."""
+"""A PyTorch module as a network. PyTorch is imported only when this is used."""
 
+import contextlib
+import functools
 import hashlib
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 from jaxtyping import Array
 
 from jaxflow.arrays import Flow, Frames, size_of
-from jaxflow.ops.host import call_on_host
 from jaxflow.ops.padding import crop, margins_to_multiple, pad
+
+_ROUNDING = 0.05  # pixels by which a pair's flow may differ on average, alone and in a batch
 
 
 def from_torch(
     module: Any, *, value_range: tuple[float, float] = (0, 1), size_multiple: int = 1, frame_count: int = 2
 ) -> Callable[[Frames], Flow]:
-    """A network that runs `module` in a host callback, on the module's own device, and passes its gradient.
+    """A network that runs `module` in a callback, on the module's own device, and passes its gradient.
 
     The backward pass runs the module again, so it must be deterministic. It is put into evaluation mode.
 
     Args:
-        module: Called with one tensor [1, 3, H, W] for each frame. It returns the flow [1, 2, H, W] in pixels,
-            or a list whose last item is that.
+        module: Called with one tensor [B, 3, H, W] for each frame. It returns the flow [B, 2, H, W] in pixels,
+            or a list whose last item is that. One that fails on a batch, or mixes its pairs, gets them one by one.
         value_range: What the module takes for black and for white.
         size_multiple: Frames are padded to a multiple of this, by repeating their edge.
     """
-    import torch
-
-    module.eval()
-    device = next((tensor.device for tensor in module.state_dict().values()), "cpu")
-    low, high = value_range
-
-    def flow_of(frames: Any) -> Any:
-        flow = module(*(low + (high - low) * frames).permute(0, 3, 1, 2).contiguous().split(1))
-        return (flow[-1] if isinstance(flow, list | tuple) else flow)[0].permute(1, 2, 0)
-
-    def forward(frames: np.ndarray) -> np.ndarray:
-        with torch.no_grad():
-            return flow_of(torch.tensor(frames, device=device)).cpu().numpy()
-
-    def backward(frames: np.ndarray, cotangent: np.ndarray) -> np.ndarray:
-        leaf = torch.tensor(frames, device=device, requires_grad=True)
-        return torch.autograd.grad(flow_of(leaf), leaf, torch.tensor(cotangent, device=device))[0].cpu().numpy()
+    runner = _Runner(module.eval(), value_range)
 
     @jax.custom_vjp
     def estimate(frames: Array) -> Array:
-        return call_on_host(forward, jax.ShapeDtypeStruct((*size_of(frames), 2), jnp.float32), frames, threads=1)
+        return _call_torch(runner.flows, jax.ShapeDtypeStruct((*size_of(frames), 2), jnp.float32), frames)
 
     estimate.defvjp(
         lambda frames: (estimate(frames), frames),
-        lambda frames, cotangent: (call_on_host(backward, frames, frames, cotangent, threads=1),),
+        lambda frames, cotangent: (_call_torch(runner.gradients, frames, frames, cotangent),),
     )
 
     def network(frames: Frames) -> Flow:
@@ -61,3 +48,74 @@ def from_torch(
     values = b"".join(tensor.cpu().float().numpy().tobytes() for tensor in module.state_dict().values())
     vars(network).update(frame_count=frame_count, fingerprint=hashlib.sha256(values).hexdigest())
     return network
+
+
+class _Runner:
+    """Runs the module on tensors in jaxflow's layout, with one leading axis for the batch."""
+
+    def __init__(self, module: Any, value_range: tuple[float, float]) -> None:
+        self.module, self.value_range = module, value_range
+
+    def flows(self, frames: Any) -> Any:
+        import torch
+
+        with torch.no_grad():
+            return torch.cat([self._flows(part) for part in frames.split(self._at_once(frames))])
+
+    def gradients(self, frames: Any, cotangents: Any) -> Any:
+        import torch
+
+        leaves = frames.detach().requires_grad_().split(count := self._at_once(frames))
+        parts = zip(leaves, cotangents.split(count), strict=True)
+        return torch.cat([torch.autograd.grad(self._flows(leaf), leaf, cotangent)[0] for leaf, cotangent in parts])
+
+    def _flows(self, frames: Any) -> Any:
+        low, high = self.value_range
+        device = next((tensor.device for tensor in self.module.state_dict().values()), "cpu")
+        images = (low + (high - low) * frames.to(device)).permute(1, 0, 4, 2, 3).contiguous()
+        flow = self.module(*images)
+        return (flow[-1] if isinstance(flow, list | tuple) else flow).permute(0, 2, 3, 1).to(frames)
+
+    def _at_once(self, frames: Any) -> int:
+        return len(frames) if len(frames) > 1 and _takes_batches(self, frames.shape[1:]) else 1
+
+
+@functools.lru_cache(maxsize=16)
+def _takes_batches(runner: _Runner, shape: tuple[int, ...]) -> bool:
+    """Whether two unlike pairs have the same flows together as alone."""
+    import torch
+
+    noise = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+    pairs = torch.stack([noise, noise / 4])
+    with torch.no_grad(), contextlib.suppress(RuntimeError, ValueError, AssertionError, IndexError):
+        together, alone = runner._flows(pairs), torch.cat([runner._flows(pair[None]) for pair in pairs])
+        return together.shape == alone.shape and bool((together - alone).abs().mean() < _ROUNDING)
+    return False
+
+
+def _call_torch(function: Callable, result: Any, *arrays: Array) -> Array:
+    """`function` on tensors, which returns one like `result`. Under `vmap` it gets the whole batch at once.
+
+    On a CPU or a GPU the tensors share JAX's memory. A TPU's arrays go through the host.
+    """
+    import torch
+
+    ranks, result = [array.ndim for array in arrays], jax.ShapeDtypeStruct(result.shape, result.dtype)
+
+    def on_tensors(*tensors: Any) -> Any:
+        batches = [tensor.reshape(-1, *tensor.shape[-rank:]) for tensor, rank in zip(tensors, ranks, strict=True)]
+        return function(*batches).reshape(*tensors[0].shape[: -ranks[0]], *result.shape)
+
+    def in_place(context: Any, *buffers: Any) -> None:
+        with contextlib.ExitStack() as stack:
+            if jax.default_backend() == "gpu":  # on XLA's stream, so that neither side has to wait for the other
+                stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(context.stream)))
+            output, *inputs = map(torch.from_dlpack, buffers)
+            output.copy_(on_tensors(*inputs))
+
+    def on_copies(*copies: Any) -> Any:
+        return on_tensors(*(torch.from_numpy(jax.device_get(copy).copy()) for copy in copies)).numpy()
+
+    if jax.default_backend() == "cpu" or (jax.default_backend() == "gpu" and torch.cuda.is_available()):
+        return buffer_callback(in_place, result, vmap_method="broadcast_all")(*arrays)
+    return jax.pure_callback(on_copies, result, *arrays, vmap_method="broadcast_all")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxflow.evaluation.results import Damage, Findings, ResultData
+from jaxflow.evaluation.results import Damage, Detection, Findings, ResultData
 from jaxflow.report import pictures
 from jaxflow.report.cells import unattacked
 from jaxflow.report.gallery import Exhibit
@@ -70,28 +70,33 @@ def audit_summaries(findings: Findings, cells: pd.DataFrame) -> list[Summary]:
     ]
     header = ["protocol", "defense", "patch", "measure", "mean", "low", "high"]
     comparison = Table(title, ["", *(f"defense: {name}" for name in findings.worst)], rows)
-    if not findings.detection:
+    if not _alters(findings):
         return [Summary("audit", comparison, header, records)]
     labels = ("of a clean frame", "with the strongest patch", "precision on that patch", "recall on that patch")
     shares = [
         [label, "-" if share is None else f"{share:.1%}"]
-        for label, share in zip(labels, findings.detection, strict=True)
+        for label, share in zip(labels, findings.detection or (), strict=True)
     ]
     detection = Table("The pixels that the defense alters", ["", "share"], shares)
     return [
         Summary("audit", comparison, header, records),
-        Summary("detection", detection, findings.detection._fields, [findings.detection]),
+        Summary("detection", detection, Detection._fields, [findings.detection or ()]),
     ]
 
 
 def audit_exhibits(findings: Findings, results: ResultData) -> Iterator[Exhibit]:
     if not findings.damage:
         return
-    if results.views:
+    if results.views and _alters(findings):
         views = zip(("clean", "attacked"), (results.views[index] for index in findings.masks), strict=True)
         marked = {("", title): np.where(v.covered[..., None], v.frame // 2 + _MARK // 2, v.frame) for title, v in views}
         yield Exhibit("detection", "In pink, the pixels that the defense alters", pictures.sheet(marked))
     yield Exhibit("damage", "The strongest patch's damage, by position and by distance", _damage(findings.damage))
+
+
+def _alters(findings: Findings) -> bool:
+    """Whether the defense was seen to change any pixel. Other weights for the network change none."""
+    return bool(findings.detection and (findings.detection.clean_share or findings.detection.attacked_share))
 
 
 def _damage(damages: Mapping[str, Damage]) -> Figure:

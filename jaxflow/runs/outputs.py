@@ -13,6 +13,7 @@ from jaxflow.files import replacing
 from jaxflow.runs.records import read_record
 
 ATTACK_FILES = ("patch.png", "loss.csv", "loss.png", "attack.png")
+HARDENING_FILES = ("weights.safetensors", "hardening_loss.csv")
 FLOW_FILES = ("flow/**/[!.]*", "colour/**/[!.]*")
 REPORT_FILES = (
     *("results.json", "views.npz", "results.csv", "report.html", "verdict.json", "patches/*.png"),

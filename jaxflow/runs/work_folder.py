@@ -14,11 +14,12 @@ import jax
 from jaxflow.descriptions.names import OPTIONS
 from jaxflow.errors import InputError
 from jaxflow.runs.cluster import announce_devices
-from jaxflow.runs.outputs import ATTACK_FILES, FLOW_FILES, REPORT_FILES, Outputs
+from jaxflow.runs.outputs import ATTACK_FILES, FLOW_FILES, HARDENING_FILES, REPORT_FILES, Outputs
 from jaxflow.runs.records import read_record, write_record
 
 _PACKAGES = ("jaxflow-patch", "jax", "jaxlib", "flax", "optax", "numpy", "opencv-python-headless", "pillow")
 _SCORING_COMMANDS = ("audit", "demo", "evaluate", "sweep")  # their files have the same names
+_FILES = {"attack": ATTACK_FILES, "flow": FLOW_FILES, "harden": HARDENING_FILES}
 _FORMAT1_DEFAULTS = (("coarse_pose", False), ("precision", "float32"))  # those that have changed since
 
 
@@ -77,7 +78,7 @@ def _versions() -> dict[str, str]:
 def _check_room(record: Path, files: Collection[Path] | None) -> None:
     """Files may lie where the results go only if an earlier start of this command wrote them, and will again."""
     outputs = Outputs(record.parent)
-    present = outputs.matching({"attack": ATTACK_FILES, "flow": FLOW_FILES}.get(record.stem, REPORT_FILES))
+    present = outputs.matching(_FILES.get(record.stem, REPORT_FILES))
     outputs.check(present)
     for path in present:
         if not record.exists() or (files is not None and path not in files):

@@ -195,7 +195,7 @@ class Experiment:
         if threat := scoring.threat:
             threat = threat if self.lasting else threat._replace(stored_pairs=0)
             threats["0"] = pair_threat(self.inputs, evaluation, threat, self.perturbations_folder(scoring))
-        how = evaluation.seed, self.eval_batch, start, scoring.stand_in
+        how = evaluation.seed, self.eval_batch, start, self.inputs.original(evaluation) if scoring.stand_in else None
         return score_examples(pipelines, named, dataset, *how, threats)
 
 

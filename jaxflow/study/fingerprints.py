@@ -24,6 +24,7 @@ def _source_hash(*packages: str) -> str:
 
 # Taken on import, so that they are those of the code that runs.
 TRAINING_CODE = _source_hash("ops", "networks", "defenses", "data", "threats", "attack", "runs")
+HARDENING_CODE = _source_hash("hardening")
 SCORING_CODE = _source_hash("ops", "networks", "defenses", "data", "threats", "evaluation", "study/auditing")
 
 

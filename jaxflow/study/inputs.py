@@ -24,7 +24,9 @@ from jaxflow.descriptions.components import STARTS, TARGETS, Attack, Evaluation,
 from jaxflow.descriptions.names import DEFENSE_OPTIONS, DEFENSES
 from jaxflow.descriptions.options import Given, Part
 from jaxflow.errors import InputError, check_choice
-from jaxflow.networks import CLASSICAL, NETWORKS, load_network
+from jaxflow.networks import CLASSICAL, NETWORKS, from_ptlflow, load_network
+from jaxflow.networks import Network as BuiltInNetwork
+from jaxflow.networks.gradients import stops_gradient, with_full_gradient
 from jaxflow.study import plugins
 from jaxflow.study.fingerprints import files_hash, fingerprint
 from jaxflow.study.imports import PrivateImports
@@ -33,6 +35,7 @@ from jaxflow.threats import THREATS
 from jaxflow.threats.noise import NoiseThreat
 from jaxflow.threats.patch_files import as_patch, load_patch
 from jaxflow.threats.patterns import checkerboard, random_patch, with_pose
+from jaxflow.weights.catalogue import CATALOGUE
 from jaxflow.weights.fill import values_hash
 
 GENERATED = ("checkerboard", "random")
@@ -60,6 +63,8 @@ class Inputs:
         if isinstance(source, Given):
             return source.value, None
         place, _, name = source.rpartition(":")
+        if place == "ptlflow":
+            return functools.partial(from_ptlflow, name), None
         imports = PrivateImports(Path(place).expanduser().resolve().parent if place.endswith(".py") else Path.cwd())
         with plugins.blaming(source):
             names = vars(imports.load(place))
@@ -70,6 +75,8 @@ class Inputs:
         """The default of each parameter of a defense, of a threat or of a user's network."""
         if kind == "threat":
             return self._threat_parameters(part)
+        if kind == "defense" and holds_weights(part):
+            return {}
         if not part.built_in:
             return plugins.default_parameters(self.source(part.source)[0], dict(part.parameters))
         check_choice(kind, str(part.source), [*NETWORKS, *CLASSICAL] if kind == "network" else ["none", *DEFENSES])
@@ -102,15 +109,30 @@ class Inputs:
     def network(self, network: Network, **training: Any) -> Any:
         """Only training may lower the precision or change the gradient."""
         if not network.network.built_in:
-            return self.plugin(network.network)
+            own = self.plugin(network.network)
+            return with_full_gradient(own) if training.get("full_gradient") else own
         settings = {name: value for name, value in training.items() if value and value != "float32"}
         settings |= {"iterations": network.iterations} if network.iterations else {}
         return self._built_in(network.network.source, network.weights, convention=network.convention, **settings)
 
+    def defended_network(self, described: Training | Evaluation) -> Network:
+        """The description of the network that runs behind the defense. It differs if the defense is other weights."""
+        network, defense = described.network, described.defense.defense
+        if not holds_weights(defense):
+            return network
+        if not defense.built_in:
+            return Network(defense)
+        if network.network.built_in:
+            return dataclasses.replace(network, weights=str(defense))
+        raise InputError(
+            f"The defense {defense} is a set of weights, so give the network by its built-in name.\n"
+            "For a function of your own, give the defense as FILE.py:NAME."
+        )
+
     def dataset(self, described: Training | Evaluation) -> Dataset:
         dataset = self._open(*self._data(described))
         if described.split != "all" and len(dataset) > 1:
-            first = len(dataset) - max(len(dataset) // _HELD_OUT, 1)
+            first = held_out_from(len(dataset))
             return dataset[:first] if described.split == "training" else dataset[first:].sample(_CHOICE_PAIRS)
         return frozen(dataset) if isinstance(described, Evaluation) and described.zero_flow else dataset
 
@@ -120,7 +142,8 @@ class Inputs:
     def trials(self, described: Training | Evaluation) -> dict[str, plugins.Tried]:
         """The user's own network and defense, each tried on the first example."""
         parts = {"network": (described.network.network, plugins.try_network)}
-        parts["defense"] = described.defense.defense, plugins.try_defense
+        if not holds_weights(described.defense.defense):
+            parts["defense"] = described.defense.defense, plugins.try_defense
         return {kind: self.tried(*pair, *self._data(described)) for kind, pair in parts.items() if not pair[0].built_in}
 
     def pipeline(self, described: Training | Evaluation, network: Any = None, **how: Any) -> Pipeline:
@@ -133,10 +156,16 @@ class Inputs:
             fixed = tuple(item for item in part.parameters if item[0] not in levels)
             defense = jax.tree_util.Partial(StaticFunction(getattr(defenses, str(part.source)), fixed), **levels)
             jax.eval_shape(defense, jax.ShapeDtypeStruct((1, 1, 3), jnp.float32))  # refuses bad parameters now
-        if network is None:
+        if network is None and holds_weights(part):
+            network = self.network(self.defended_network(described))
+        elif network is None:
             own = self.trials(described).get("network")
             network = own.function if own else self.network(described.network)
         return Pipeline(network, defense, pad_first=described.defense.pad_first, **how)
+
+    def original[Described: (Training, Evaluation)](self, described: Described) -> Pipeline:
+        """The network with its own weights and without the defense."""
+        return self.pipeline(without_defense(described))
 
     def has_gradient(self, described: Training | Evaluation) -> bool:
         own = self.trials(described).get("network")
@@ -145,7 +174,7 @@ class Inputs:
     def objective(self, training: Training) -> Objective:
         if not self.has_gradient(training):
             vars(self.trials(training)["network"].function)["refuse_gradient"]()
-        first, *others = networks_of(training)
+        first, others = self.defended_network(training), networks_of(training)[1:]
         dtype = "bfloat16" if training.precision == "bfloat16" else "float32"
         if dtype == "bfloat16" and not first.network.built_in:
             raise InputError("precision=bfloat16 is for the built-in networks. Your own network chooses its dtype.")
@@ -167,6 +196,11 @@ class Inputs:
             return ["scores"]
         return recipes_for(pipeline, unit_range(self.dataset(training).frames(0)))
 
+    def has_two_gradients(self, training: Training) -> bool:
+        """Whether jaxflow's attacks would meet a stop-gradient of the network. A loss on features meets none."""
+        pipeline = self.original(training)
+        return not training.full_gradient and stops_gradient(pipeline.network) and not pipeline.has_features
+
     def hashes(self, described: Training | Evaluation) -> dict[str, str]:
         """Contents stand in for paths, so that work is found again after a move and never taken for another's."""
         trains, tried = isinstance(described, Training), self.trials(described)
@@ -174,6 +208,8 @@ class Inputs:
         hashes["train_data" if trains else "eval_data"] = self.data_hash(*self._data(described))
         if defense := tried.get("defense"):
             hashes["defense file"] = fingerprint(self._plugin_hash(described.defense.defense), *defense[1:])
+        if holds_weights(described.defense.defense):
+            hashes["defense weights"] = values_hash(self.network(self.defended_network(described)))
         if network := tried.get("network"):
             hashes["network file"] = fingerprint(network.arrays)
         if isinstance(described, Training):
@@ -211,6 +247,23 @@ class Inputs:
 
     def _open(self, source: Any, size: Size | None, frame_count: int) -> Dataset:
         return as_dataset(unwrapped(source), size, frame_count)
+
+
+def held_out_from(count: int) -> int:
+    """The first of the pairs that are kept out of a training."""
+    return count - max(count // _HELD_OUT, 1)
+
+
+def without_defense[Described: (Training, Evaluation)](described: Described) -> Described:
+    return dataclasses.replace(described, defense=dataclasses.replace(described.defense, defense=Part("none")))
+
+
+def holds_weights(defense: Part) -> bool:
+    """Whether a defense is other weights for the network: a catalogue name, a checkpoint's path, or a network."""
+    source = unwrapped(defense.source)
+    if not isinstance(source, str):
+        return isinstance(source, BuiltInNetwork)
+    return defense.built_in and (source in CATALOGUE or bool(Path(source).suffix) or len(Path(source).parts) > 1)
 
 
 def as_dataset(data: Any, size: Size | None, frame_count: int) -> Dataset:

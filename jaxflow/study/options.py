@@ -1,5 +1,6 @@
 """From a call's flat options to typed descriptions. An option that the caller gave and nothing read is refused."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -47,6 +48,13 @@ class Call:
         self.read: set[tuple[str, str]] = set()  # options, each with the grid that set it, if one did
         self.idle: dict[Any, Point] = {}  # for each description, the values that it had no use for
         self.grids, self.options = merged.grids, Options(self, [("", merged.values)])
+
+    def derived(self, command: str, values: Point) -> "Call":
+        """A call of another command on the same inputs. Its values are parsed already, and may go unused."""
+        call = copy.copy(self)
+        call.command, call.given, call.read, call.idle = command, [], set(), {}
+        call.options = Options(call, [("", values)])
+        return call
 
     def refuse_unread(self) -> None:
         for grid, name in (given for given in self.given if given not in self.read):

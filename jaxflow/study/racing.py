@@ -2,14 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from jaxflow.arrays import Patch
 from jaxflow.descriptions import Evaluation, Run
-from jaxflow.descriptions.options import Given, Part
+from jaxflow.descriptions.options import Given
 from jaxflow.study.experiment import Experiment, Scoring, finished
+from jaxflow.study.inputs import holds_weights, without_defense
 from jaxflow.threats.patterns import random_patch, with_pose
 
 _HEATS = 8  # a heat of `auto` takes one part in so many of the steps
@@ -17,15 +18,44 @@ _CLEAR_LEAD = 1.25  # times the error under a random patch
 
 
 def train(experiment: Experiment, runs: Sequence[Run], name: str) -> None:
-    """Train the runs of one training. Behind a defense, `auto` first finds out which recipe should get the steps."""
+    """Train the runs of one training. `auto` first finds out which gradient and which recipe should get the steps."""
     training = runs[0].training if runs else None
-    if not training or training.recipe != "auto" or training.defense.defense.source == "none":
+    if not training or training.recipe != "auto":
         experiment.train(runs, name)
-        return
+    elif experiment.inputs.has_two_gradients(training):
+        _train_in_stages(experiment, runs, name, _try_gradients)
+    elif training.defense.defense.source == "none" or holds_weights(training.defense.defense):
+        experiment.train(runs, name)
+    else:
+        _train_in_stages(experiment, runs, name, _meet_defense)
+
+
+def _train_in_stages(experiment: Experiment, runs: Sequence[Run], name: str, attack: Callable) -> None:
     for run in (run for run in runs if not experiment.has_run(run)):
-        attack = _try_scores if "scores" in experiment.inputs.recipes(training) else _race
         stages = [experiment.trained(stage) for stage in attack(experiment, run, name)]
         experiment.keep(run, stages[-1].patch, np.concatenate([stage.losses for stage in stages]), stages[-1].fault)
+
+
+def _try_gradients(experiment: Experiment, run: Run, name: str) -> list[Run]:
+    """Returns the heat with the stronger of the network's two gradients, and the runs that then used it."""
+    steps = max(run.training.steps // (2 * _HEATS), 1)
+    heat = changed(run, recipe="direct", steps=steps, split="training")
+    heat = with_stronger_gradient(experiment, dataclasses.replace(heat, training=without_defense(heat.training)))
+    rest = changed(run, steps=max(run.training.steps - 2 * steps, 1), full_gradient=heat.training.full_gradient)
+    if experiment.inputs.pipeline(run.training).defense is not None:
+        return [heat, *_meet_defense(experiment, rest, name)]
+    experiment.train([rest := changed(rest, recipe="direct")], name)
+    return [heat, rest]
+
+
+def with_stronger_gradient(experiment: Experiment, heat: Run) -> Run:
+    """Train the heat with the network's own gradient and with its full one, and return the run that does more."""
+    heats = {"its own gradient": heat, "the full gradient": changed(heat, full_gradient=True)}
+    return heats[run_heats(experiment, heats)]
+
+
+def _meet_defense(experiment: Experiment, run: Run, name: str) -> list[Run]:
+    return (_try_scores if "scores" in experiment.inputs.recipes(run.training) else _race)(experiment, run, name)
 
 
 def _try_scores(experiment: Experiment, run: Run, name: str) -> list[Run]:
@@ -38,7 +68,7 @@ def _try_scores(experiment: Experiment, run: Run, name: str) -> list[Run]:
     evading = changed(run, recipe="scores", steps=run.training.steps - reserve, split="training")
     experiment.train([evading], f"{name} (scores)")
     chooser, patches = chooser_of(evading), [experiment.trained(evading).patch]
-    undefended = dataclasses.replace(chooser, defense=dataclasses.replace(chooser.defense, defense=Part("none")))
+    undefended = without_defense(chooser)
     if not reserve or errors_under(experiment, undefended, patches)[0] > errors_under(experiment, chooser, patches)[-1]:
         return [evading]
     experiment.train([faint := changed(run, recipe="faint", steps=reserve)], f"{name} (faint)")
@@ -90,9 +120,10 @@ def chooser_of(run: Run) -> Evaluation:
     return Evaluation(*parts, seed=run.seed, eval_data=training.train_data, split="choice")
 
 
-def continued(experiment: Experiment, heat: Run, steps: int) -> Run:
-    """The same attack, starting from the heat's patch."""
-    start = Given(f"heat {experiment.run_folder(heat).name}", experiment.trained(heat).patch)
+def continued(experiment: Experiment, heat: Run, steps: int, source: Run | None = None) -> Run:
+    """The same attack, starting from the heat's patch, or from that of another run."""
+    source = source or heat
+    start = Given(f"heat {experiment.run_folder(source).name}", experiment.trained(source).patch)
     return changed(heat, steps=steps, attack=dataclasses.replace(heat.training.attack, start=start))
 
 

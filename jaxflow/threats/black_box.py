@@ -10,12 +10,9 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxflow.arrays import Frames, Mask
 from jaxflow.data import GroundTruth
 from jaxflow.defenses import Pipeline
-from jaxflow.errors import InputError
 from jaxflow.ops.loops import repeat
-from jaxflow.threats.checks import checked
-from jaxflow.threats.patch_site import Site, Trials, with_patches
+from jaxflow.threats.patch_site import Budget, Site, Trials, with_patches
 
-_LEAST_FLOWS = 30  # for each patch
 _SCOUTING_SHARE = 0.2
 _NOISES = 8  # flows behind one estimate of the gradient
 _NOISE, _RATE = 0.4, 0.5  # of the colours, in a trial and in a step
@@ -41,18 +38,14 @@ def black_box_patch(
 
     The other arguments and the result are those of `worst_patch`.
     """
-    shape = checked(patch_size=patch_size, patch_count=patch_count, square_patch=square_patch)
-    flows = checked(flows=flows)["flows"]
-    if flows < _LEAST_FLOWS * shape["patch_count"]:
-        raise InputError(f"black_box_patch needs at least {_LEAST_FLOWS} flows for each patch.")
-    each = (flows - 1) // shape["patch_count"]  # One is for the clean flow.
+    shape = {"patch_size": patch_size, "patch_count": patch_count, "square_patch": square_patch}
+    budget, goal = Budget("flows", flows), {"target": target, "reference": reference}
+    return with_patches(_search, budget, pipeline, frames, key, truth, patched_frames=patched_frames, **shape, **goal)
 
-    def search(site: Site, key: PRNGKeyArray) -> Trials:
-        scouting = round(_SCOUTING_SHARE * each)
-        return _refined(site, site.scout(key, scouting).pick(0), jax.random.fold_in(key, scouting), each - scouting)
 
-    goal = {"target": target, "reference": reference}
-    return with_patches(search, pipeline, frames, key, truth, patched_frames=patched_frames, **shape, **goal)
+def _search(site: Site, key: PRNGKeyArray, flows: int) -> Trials:
+    scouting = round(_SCOUTING_SHARE * flows)
+    return _refined(site, site.scout(key, scouting).pick(0), jax.random.fold_in(key, scouting), flows - scouting)
 
 
 def _refined(site: Site, start: Trials, key: PRNGKeyArray, flows: int) -> Trials:

@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxflow.arrays import Field, Frames, Mask, Scalar, size_of
+from jaxflow.arrays import Field, Frames, Mask, Scalar, Size, size_of
 from jaxflow.defenses import Pipeline, bpda
 from jaxflow.defenses.wrapping import scores_of
 from jaxflow.ops.derivatives import derivative_magnitude
 
+_SURROUNDINGS = 16  # pixels by which the window that is looked at exceeds the patch
 _BINS = 48  # of each statistic; they are narrower near 0
 _GREY_LEVELS = 12  # of the entropy
 _MEMORY = 0.99  # the share of the counts that outlasts a step
@@ -97,6 +98,18 @@ class OutputEvasion:
             return jax.lax.dynamic_slice(array, (*corner, *[0] * len(rest)), (*sides.tolist(), *rest))
 
         return window(frames[-2]), window(covered), window(altered)
+
+
+type Evasion = ScoreEvasion | OutputEvasion
+
+
+def evasion_of(patch_size: Size, by_scores: bool) -> Evasion:
+    return ScoreEvasion() if by_scores else OutputEvasion(side=max(patch_size) + _SURROUNDINGS)
+
+
+def penalty_share(progress: Array) -> Scalar:
+    """It rises over the first third of an attack, so that the patch finds its damage before it has to hide."""
+    return jnp.minimum(0.3 + 2 * progress, 1)
 
 
 def _excess(values: Field, weights: Field) -> Scalar:

@@ -65,7 +65,5 @@ def target_flow(pipeline: Pipeline, frames: Frames, target: Any) -> tuple[Flow, 
 
 
 def _at_size(truth: GroundTruth, size: Size) -> tuple[Flow, Mask]:
-    """Take the nearest pixel, since a blend would mix in the unknown ones."""
-    (h, w), (rows, columns) = size, size_of(truth.flow)
-    flow = jax.image.resize(jnp.asarray(truth.flow), (h, w, 2), "nearest") * jnp.array([[[w / columns, h / rows]]])
-    return flow, jax.image.resize(jnp.asarray(truth.valid), size, "nearest")
+    flow, valid = truth.at_size(size)
+    return jnp.asarray(flow), jnp.asarray(valid)

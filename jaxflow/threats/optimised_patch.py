@@ -11,16 +11,13 @@ from jaxflow.arrays import Frames, Mask, Scalar, size_of
 from jaxflow.data import GroundTruth
 from jaxflow.defenses import Pipeline
 from jaxflow.defenses.wrapping import scores_of
-from jaxflow.errors import InputError
 from jaxflow.ops.distances import unit_rms
 from jaxflow.ops.loops import falling_rate, repeat
-from jaxflow.threats.checks import checked
-from jaxflow.threats.evasion import OutputEvasion, ScoreEvasion
+from jaxflow.threats.evasion import Evasion, evasion_of, penalty_share
 from jaxflow.threats.noise import unmasked
-from jaxflow.threats.patch_site import Site, Trials, with_patches
+from jaxflow.threats.patch_site import Budget, Site, Trials, with_patches
 from jaxflow.threats.patterns import grey
 
-_LEAST_GRADIENTS = 10  # for each patch
 _SCOUTING_SHARE = 0.15
 _HEATS = ((4, 0.25), (2, 0.2))  # the places that stay in the race, and their share of the steps
 _EVADING_SHARE = 0.7  # of the gradients behind a defense
@@ -55,17 +52,9 @@ def worst_patch(
     Returns:
         The attacked frames, and the pixels that no patch covers.
     """
-    shape = checked(patch_size=patch_size, patch_count=patch_count, square_patch=square_patch)
-    gradients = checked(gradients=gradients)["gradients"]
-    if gradients < _LEAST_GRADIENTS * shape["patch_count"]:
-        raise InputError(f"worst_patch needs at least {_LEAST_GRADIENTS} gradients for each patch.")
-    flows = (3 * gradients - 1) // shape["patch_count"]  # One is for the clean flow.
-
-    def search(site: Site, key: PRNGKeyArray) -> Trials:
-        return _search(site, key, flows)
-
-    goal = {"target": target, "reference": reference}
-    return with_patches(search, pipeline, frames, key, truth, patched_frames=patched_frames, **shape, **goal)
+    shape = {"patch_size": patch_size, "patch_count": patch_count, "square_patch": square_patch}
+    budget, goal = Budget("gradients", gradients), {"target": target, "reference": reference}
+    return with_patches(_search, budget, pipeline, frames, key, truth, patched_frames=patched_frames, **shape, **goal)
 
 
 def _search(site: Site, key: PRNGKeyArray, flows: int) -> Trials:
@@ -78,7 +67,7 @@ def _search(site: Site, key: PRNGKeyArray, flows: int) -> Trials:
     if site.pipeline.defense is None:
         return _race(site, probes, flows // 3, None)
     scored = bool(scores_of(site.pipeline.defense))
-    evasion = ScoreEvasion() if scored else OutputEvasion(side=len(site.threat.alpha) + 16)
+    evasion = evasion_of(size_of(site.threat.alpha), scored)
     plain = starts._replace(colours=jnp.broadcast_to(grey(size_of(site.threat.alpha), scored), starts.colours.shape))
     evading_steps = int(_EVADING_SHARE * flows) // 4  # Each also takes a flow through the defense.
     found = _race(site, plain, evading_steps, evasion), _race(site, probes, (flows - 4 * evading_steps) // 3, None)
@@ -104,7 +93,7 @@ class _Race(NamedTuple):
     evidence: Any  # what the evasion has learned about the defense
 
 
-def _race(site: Site, starts: Trials, steps: int, evasion: ScoreEvasion | OutputEvasion | None) -> Trials:
+def _race(site: Site, starts: Trials, steps: int, evasion: Evasion | None) -> Trials:
     ranks, ages, starts_heat = map(jnp.asarray, _turns(steps))
     progress, rates = ages / jnp.maximum(ages.max(), 1), _EVADING_RATES if evasion else _RATES
 
@@ -144,18 +133,17 @@ def _turns(steps: int) -> tuple[np.ndarray, ...]:
 def _gradient(site: Site, colours: Array, corner: Array) -> tuple[Scalar, Array]:
     frames, pull_back, visible = jax.vjp(lambda colours: site.paste(colours, corner), colours, has_aux=True)
     score, *gradients = site.pipeline.gradients(site.goal.within(visible), frames, site.key, site.clean)
-    own, straight = (pull_back(gradient)[0] for gradient in gradients)
-    return score, own if site.pipeline.defense is None else unmasked(own, straight)
+    own = pull_back(gradients[0])[0]
+    return score, own if site.pipeline.defense is None else unmasked(own, pull_back(gradients[1])[0])
 
 
 def _evading_gradient(
-    site: Site, colours: Array, corner: Array, evasion: ScoreEvasion | OutputEvasion, evidence: Any, progress: Array
+    site: Site, colours: Array, corner: Array, evasion: Evasion, evidence: Any, progress: Array
 ) -> tuple[Array, Any]:
     """The gradient of the logarithm of the undefended damage, less that of a penalty on being detected."""
     score, gradient = _gradient(site._replace(pipeline=site.pipeline.undefended), colours, corner)
     detection, seen = _detection_gradient(colours, corner, site, evasion, evidence)
-    weight = jnp.minimum(0.3 + 2 * progress, 1)  # so that the patch finds its damage before it has to hide
-    return gradient / (jnp.abs(score) + 1e-3) - weight * detection, evasion.learn(evidence, seen)
+    return gradient / (jnp.abs(score) + 1e-3) - penalty_share(progress) * detection, evasion.learn(evidence, seen)
 
 
 @jax.jit

@@ -13,11 +13,14 @@ from jaxflow.arrays import Frames, Mask, Scalar, size_of
 from jaxflow.data import GroundTruth
 from jaxflow.defenses import Pipeline
 from jaxflow.descriptions import Placement
+from jaxflow.errors import InputError
 from jaxflow.ops.loops import repeat
+from jaxflow.threats.checks import checked
 from jaxflow.threats.goal import Goal, goal_of
 from jaxflow.threats.patch import PatchThreat, posed
 from jaxflow.threats.patterns import checkerboard, grating
 
+LEAST_BUDGETS = {"gradients": 10, "flows": 30}  # for each patch
 _PROBES = 32  # gratings that scouting draws from
 _SPREAD_SHARE = 0.6  # of the scouting's flows cover the frame, and the others look near the best so far
 _PLASTIC = 1.324717957  # whose powers give the most even sequence of points in a square
@@ -83,8 +86,21 @@ class Site(NamedTuple):
         return trials.pick(jnp.argsort(-trials.scores))
 
 
+class Budget(NamedTuple):
+    unit: str  # gradients or flows
+    amount: Any
+
+    def flows_for_each(self, patches: int) -> int:
+        """A gradient counts as three flows, and one flow of all is the clean one."""
+        amount, least = checked(**{self.unit: self.amount})[self.unit], LEAST_BUDGETS[self.unit]
+        if amount < least * patches:
+            raise InputError(f"This attack needs at least {least} {self.unit} for each patch.")
+        return (amount * (3 if self.unit == "gradients" else 1) - 1) // patches
+
+
 def with_patches(
-    search: Callable[[Site, PRNGKeyArray], Trials],
+    search: Callable[[Site, PRNGKeyArray, int], Trials],
+    budget: Budget,
     pipeline: Pipeline,
     frames: Frames,
     key: PRNGKeyArray,
@@ -97,7 +113,10 @@ def with_patches(
     target: Any,
     reference: str,
 ) -> tuple[Frames, Mask]:
-    """Add patches one after another. `search` finds each, given the pair with the earlier ones."""
+    """Add patches one after another. `search` finds each, given the pair with the earlier ones, and its flows."""
+    shape = checked(patch_size=patch_size, patch_count=patch_count, square_patch=square_patch)
+    patch_size, patch_count, square_patch = shape.values()
+    flows = budget.flows_for_each(patch_count)
     placement = Placement((0, 0), coarse=False, square_patch=square_patch, patched_frames=patched_frames)
     threat: Any = posed(checkerboard(patch_size), placement).threat
     threat.check(size_of(frames))
@@ -105,7 +124,7 @@ def with_patches(
     site = Site(pipeline, frames, frames, goal_of(pipeline, frames, truth, target, reference), threat, defense_key)
     visible = jnp.ones(size_of(frames), bool)
     for number in range(patch_count):
-        found = search(site, jax.random.fold_in(key, number))
+        found = search(site, jax.random.fold_in(key, number), flows)
         frames, beside = site.paste(found.colours, found.corners)
         site, visible = site._replace(frames=frames, goal=site.goal.within(beside)), visible & beside
     return frames, visible

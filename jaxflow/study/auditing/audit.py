@@ -8,7 +8,7 @@ from typing import Any
 from jaxflow.attack.recipes import recipes_for
 from jaxflow.data import unit_range
 from jaxflow.data.overlap import shared_example
-from jaxflow.descriptions import Evaluation, Run
+from jaxflow.descriptions import Evaluation, Run, Training
 from jaxflow.descriptions.names import fields_of
 from jaxflow.descriptions.options import Part
 from jaxflow.errors import InputError
@@ -20,7 +20,7 @@ from jaxflow.study.auditing.findings import SEARCHES, findings_of
 from jaxflow.study.auditing.search import candidate_count, search
 from jaxflow.study.auditing.threats import audit_threats
 from jaxflow.study.experiment import Experiment, Scoring, finished
-from jaxflow.study.inputs import Inputs, patch_from
+from jaxflow.study.inputs import Inputs, holds_weights, patch_from
 from jaxflow.study.options import Call, Options
 from jaxflow.study.plan import fixed_patches, patch_names
 from jaxflow.study.results import NamedPatch, Results
@@ -29,6 +29,7 @@ from jaxflow.threats.patterns import stripes, with_pose
 
 # The undefended attacks take fixed parts of the budget, so that audits of other defenses can share them.
 _HEATS, _UNDEFENDED_FINAL = 20, 6
+_WARM_START = "direct, aware, from the vanilla patch"
 _SURROGATE = {"network": Part("flownetc_mini"), "weights": None, "iterations": None, "full_gradient": False}
 
 
@@ -48,7 +49,7 @@ def audit(
 
     Args:
         network, workdir, preset, callback: As for `train_patch`.
-        defense: Any callable defense, or what `--config.defense` takes.
+        defense: Any callable defense, the same network with other weights, or what `--config.defense` takes.
         train_data: The attacks train on its first four fifths, and the worst is chosen on the rest.
         eval_data: Other data, from which the figures come.
         threats: As for `evaluate`. These are then judged in the place of universal patches.
@@ -61,25 +62,31 @@ def audit(
     call = Call("audit", preset, options, network=network, defense=defense, threat=threats, **data)
     if len(call.options["defense"]) > 1 or call.options["defense"][0].source == "none":
         raise InputError("Name the one defense to audit: --config.defense=lgs, or FILE.py:FUNCTION for your own.")
+    return run_audit(Experiment(call, workdir, callback))
+
+
+def run_audit(experiment: Experiment) -> Results:
+    call, inputs = experiment.call, experiment.inputs
     if call.options.take("threat") != (Part("patch"),):
-        return audit_threats(Experiment(call, workdir, callback))
-    budget, experiment, inputs = call.options.take("budget"), Experiment(call, workdir, callback), call.inputs
+        return audit_threats(experiment)
+    budget = call.options.take("budget")
     defended = call.options.overridden("audit", {"steps": budget // _HEATS, "split": "training", "attack": "paper"})
     bare = defended.overridden("audit", {"defense": (Part("none"),)})
     evaluations = [setup.describe(Evaluation, split="all") for setup in (bare, defended)]
     races, others = _entrants(inputs, bare, defended)
     heats = races[0] | races[1] | others
-    _check_data(inputs, heats["paper"], evaluations[0])
+    check_data(inputs, heats["paper"].training, evaluations[0])
     choosers = [racing.chooser_of(next(iter(race.values()))) for race in races]
     sources = fixed_patches(bare, list(dict.fromkeys(["checkerboard", "random", *bare.take("patch")])))
-    names = patch_names([sources], taken=[*heats, *map(_final_name, heats), *SEARCHES, "stripes"])
+    names = patch_names(
+        [sources], taken=[*heats, _WARM_START, *map(_final_name, [*heats, _WARM_START]), *SEARCHES, "stripes"]
+    )
     fixed = [NamedPatch(names[source], patch_from(*source[:4])) for source in sources]
     fixed.append(NamedPatch("stripes", stripes(bare["patch_size"], bare["protocol"])))
 
     checked = [Scoring(one, [named.patch for named in fixed]) for one in (*choosers, *evaluations)]
     with experiment.running(list(heats.values()), checked) as finish:
-        left = budget - bare["steps"] * (len(heats) + len(SEARCHES)) - budget // _UNDEFENDED_FINAL
-        runs = _race(experiment, races, others, [budget // _UNDEFENDED_FINAL, left])
+        runs = _race(experiment, races, others, budget)
         named = [NamedPatch(name, experiment.trained(run).patch, fields_of(run)) for name, run in runs.items()]
         for name, race in zip(SEARCHES, races, strict=True):
             named.append(_searched(experiment, name, next(iter(race.values()))))
@@ -112,8 +119,8 @@ def _entrants(inputs: Inputs, bare: Options, defended: Options) -> tuple[list[di
     return races, {"transferred": heat(bare.overridden("audit", _SURROGATE), "direct")}
 
 
-def _check_data(inputs: Inputs, run: Run, evaluation: Evaluation) -> None:
-    training = inputs.dataset(racing.changed(run, split="all").training)
+def check_data(inputs: Inputs, described: Training, evaluation: Evaluation) -> None:
+    training = inputs.dataset(dataclasses.replace(described, split="all"))
     if len(training) < 2:
         raise InputError("An audit trains on some pairs of train_data and chooses on others, so give at least two.")
     if name := shared_example(training, inputs.dataset(dataclasses.replace(evaluation, zero_flow=False))):
@@ -121,20 +128,32 @@ def _check_data(inputs: Inputs, run: Run, evaluation: Evaluation) -> None:
 
 
 def _race(
-    experiment: Experiment, races: Sequence[dict[str, Run]], others: dict[str, Run], final_steps: Sequence[int]
+    experiment: Experiment, races: Sequence[dict[str, Run]], others: dict[str, Run], budget: int
 ) -> dict[str, Run]:
-    """Train every heat, and let the winner of each race go on. Returns all these runs."""
-    bare, defended = races
+    """Train every heat, and let the winner of each race go on with what is left. Returns all these runs."""
+    (bare, defended), steps = races, budget // _HEATS
+    left = budget - budget // _UNDEFENDED_FINAL - steps * len([*bare, *defended, *others, *SEARCHES])
+    if experiment.inputs.has_two_gradients(bare["direct"].training):
+        full, left = racing.with_stronger_gradient(experiment, bare["direct"]).training.full_gradient, left - steps
+        bare, defended = ({name: _with_gradient(run, full) for name, run in race.items()} for race in races)
     leader = racing.run_heats(experiment, bare)
-    final = racing.continued(experiment, bare[leader], final_steps[0])
+    final = racing.continued(experiment, bare[leader], budget // _UNDEFENDED_FINAL)
     experiment.train([final], _final_name(leader), compare_with_random=False)
     runs = bare | {_final_name(leader): final}
     undefended_error = racing.errors_under(experiment, racing.chooser_of(final), [experiment.trained(final).patch])[0]
+    if holds_weights((aware := defended["direct, aware"]).training.defense.defense):
+        # Fine-tuning may only have hidden the way to the original's weak spot.
+        defended, left = defended | {_WARM_START: racing.continued(experiment, aware, steps, final)}, left - steps
     leader = racing.run_heats(experiment, defended, undefended_error)
-    runs |= defended | {_final_name(leader): racing.continued(experiment, defended[leader], final_steps[1])} | others
+    runs |= defended | {_final_name(leader): racing.continued(experiment, defended[leader], left)} | others
     for name, run in runs.items():
         experiment.train([run], name, compare_with_random=False)
     return runs
+
+
+def _with_gradient(run: Run, full: bool) -> Run:
+    """The paper's attack keeps the gradient that it was published with."""
+    return run if run.training.recipe == "paper" else racing.changed(run, full_gradient=full)
 
 
 def _final_name(heat: str) -> str:
