@@ -78,7 +78,7 @@ def run_at_toy_size(blocks):
         given = [name for name in TOY if any(argument.startswith(f"--config.{name}=") for argument in arguments)]
         arguments += ["--config=toy.py", *(f"--config.{name}={TOY[name]}" for name in given)]
         text = " ".join(arguments)
-        arguments += ["--config.network=flownetc_mini"] * ("--config.convention" in text)
+        arguments += ["--config.network=flownetc_mini"] * bool(re.search("config.convention|harden", text))
         arguments += ["--store=store"] * (arguments[0] not in ("print", "weights", "flow", "report"))
         if arguments[0] == "sweep":
             arguments += [f"--grid.network={TOY['network']}"] * ("--grid.network" in text)

@@ -1,5 +1,6 @@
 """A defended network: a pytree that is called like a network."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from jaxflow.defenses.failures import CodeError
 from jaxflow.defenses.known_mask import oracle
 from jaxflow.defenses.wrapping import function_of, parameters_of, takes_frames
 from jaxflow.errors import InputError
+from jaxflow.networks.gradients import with_full_gradient
 from jaxflow.networks.network import Network
 from jaxflow.ops import memory
 from jaxflow.ops.padding import Margins, crop
@@ -105,6 +107,14 @@ class Pipeline:
     @property
     def undefended(self) -> "Pipeline":
         return Pipeline(self.network, pad_first=self.pad_first)
+
+    @property
+    def with_matching_gradient(self) -> "Pipeline":
+        """The same flow, with the network's full gradient if its own would not reach through its matching."""
+        pipeline = copy.copy(self)
+        if isinstance(self.network, Network) and self.network.hides_matching:
+            pipeline.network = with_full_gradient(self.network)
+        return pipeline
 
     @property
     def has_features(self) -> bool:

@@ -1,7 +1,8 @@
 """Choosing between a network's own gradient, which it may stop in places, and its full one."""
 
-import copy
 from typing import Any
+
+from flax import nnx
 
 from jaxflow.networks.network import Network
 
@@ -15,6 +16,6 @@ def with_full_gradient(network: Any) -> Any:
     """The same flow with its true derivative, where the network offers that."""
     if not stops_gradient(network):
         return network
-    network = copy.copy(network)
+    network = nnx.clone(network)
     network.full_gradient = True
     return network

@@ -26,6 +26,7 @@ class Network(nnx.Module):
     size_multiple: ClassVar[int] = 64
     minimum_size: ClassVar[int] = 64
     key_layouts: ClassVar[tuple[KeyLayout, ...]] = ((),)
+    hides_matching: ClassVar[bool] = False  # whether its own stop-gradients leave no gradient through its matching
     unused_keys: ClassVar[str] = ""  # a pattern for the start of the keys that its authors store and never read
 
     def __init__(self, convention: Convention = "trained") -> None:

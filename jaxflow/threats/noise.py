@@ -52,11 +52,13 @@ class Problem:
     def gradient(self, noise: Array, step: Any, cosine: bool = False, unmask: bool = False) -> tuple[Scalar, Array]:
         """The score, and the direction in which it rises.
 
-        With `cosine`, pixels count as in CosPGD. With `unmask`, a defense's gradient is `unmasked`.
+        With `cosine`, pixels count as in CosPGD. With `unmask`, a defense's gradient is `unmasked`, and a
+        network's reaches through its matching.
         """
         goal = dataclasses.replace(self.goal, cosine_weighted=jnp.array(cosine))
         key = jax.random.fold_in(self.key, step)
-        score, own, straight = self.pipeline.gradients(goal, add_noise(self.frames, noise)[0], key, self.frames)
+        pipeline = self.pipeline.with_matching_gradient if unmask else self.pipeline
+        score, own, straight = pipeline.gradients(goal, add_noise(self.frames, noise)[0], key, self.frames)
         hidden = unmask and self.pipeline.defense is not None
         gradient = unmasked(own, straight) if hidden else jnp.where(jnp.isfinite(own), own, 0)
         return score, gradient.sum(0, keepdims=True) if self.joint else gradient

@@ -132,7 +132,8 @@ def _turns(steps: int) -> tuple[np.ndarray, ...]:
 
 def _gradient(site: Site, colours: Array, corner: Array) -> tuple[Scalar, Array]:
     frames, pull_back, visible = jax.vjp(lambda colours: site.paste(colours, corner), colours, has_aux=True)
-    score, *gradients = site.pipeline.gradients(site.goal.within(visible), frames, site.key, site.clean)
+    pipeline = site.pipeline.with_matching_gradient
+    score, *gradients = pipeline.gradients(site.goal.within(visible), frames, site.key, site.clean)
     own = pull_back(gradients[0])[0]
     return score, own if site.pipeline.defense is None else unmasked(own, pull_back(gradients[1])[0])
 

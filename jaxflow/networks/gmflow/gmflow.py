@@ -43,6 +43,7 @@ class GmFlow(Network):
 
     cell: ClassVar[int] = 8  # pixels along the side of a cell of the finest features
     size_multiple = minimum_size = 8 * _COARSE_SPLITS
+    hides_matching = True
     key_layouts = ((*encoder_keys(), *TRANSFORMER_KEYS, *head_keys("upsampler")),)
 
     def __init__(self, convention: Convention = "trained", *, full_gradient: bool = False) -> None:
