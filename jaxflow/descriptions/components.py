@@ -209,7 +209,7 @@ class Hardening:
     network: Network = nested(Network)
     size: Pair | None = _size()
     train_data: str | object | None = option(None, _DATA.format("kitti_raw"))
-    steps: int = option(1000, "Batches to train on.", _COUNT)
+    steps: int = option(700, "Batches to train on.", _COUNT)
     batch: int = option(8, "Pairs a step, each with a universal patch of its own. The devices share them.", (1, 1024))
     learning_rate: float = option(4e-4, "Adam's highest rate.", _POSITIVE)
     crop: Pair | None = option(None, "Train on random crops of (rows,columns). Unset: up to 256×512.")

@@ -25,7 +25,8 @@ from jaxflow.ops import memory
 from jaxflow.progress import Callback, reporting
 from jaxflow.runs.checkpoints import latest_step, restore_state, save_state
 
-_HELD = (1,)
+# For each place in the batch, the steps for which it keeps its pair and pose. There a patch adapts to one pair.
+_HELD = (1, 1, 1, 20)
 _WARM_UP = 0.05  # of the steps
 
 type Adversary = PoolAdversary | PairAdversary

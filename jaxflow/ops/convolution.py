@@ -99,8 +99,22 @@ def _on_cpu(x: Array, kernel: Array, margins: Margins) -> Array:
 def _on_cpu_backward(margins: Margins, inputs: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     x, kernel = inputs
     rows, columns = ((k - 1 - a, k - 1 - b) for k, (a, b) in zip(kernel.shape[:2], margins, strict=True))
-    [of_kernel] = jax.linear_transpose(lambda kernel: _plain(x, kernel, margins), kernel)(cotangent)
-    return _on_cpu(cotangent, kernel[::-1, ::-1].swapaxes(2, 3), (rows, columns)), of_kernel
+    # Either convolution gives the kernel's gradient. The one with fewer input channels has less to copy.
+    if x.shape[-1] <= cotangent.shape[-1]:
+        of_kernel = _kernel_gradient(x, kernel, margins, cotangent)
+    else:
+        of_kernel = _flipped(_kernel_gradient(cotangent, _flipped(kernel), (rows, columns), x))
+    return _on_cpu(cotangent, _flipped(kernel), (rows, columns)), of_kernel
+
+
+def _flipped(kernel: Array) -> Array:
+    return kernel[::-1, ::-1].swapaxes(2, 3)
+
+
+@jax.jit(static_argnums=2)
+def _kernel_gradient(x: Array, kernel: Array, margins: Margins, cotangent: Array) -> Array:
+    """As a matrix product. XLA's own is a convolution with a window as large as the image, which is far slower."""
+    return jax.linear_transpose(lambda kernel: _as_product(x, kernel, margins), kernel)(cotangent)[0]
 
 
 _on_cpu.defvjp(lambda x, kernel, margins: (_on_cpu(x, kernel, margins), (x, kernel)), _on_cpu_backward)

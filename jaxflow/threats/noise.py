@@ -67,12 +67,18 @@ class Problem:
         """Of two scores, each with its noise."""
         return jax.tree.map(functools.partial(jnp.where, new[0] > best[0]), new, best)
 
-    def maximise(self, start: Array, update: Callable, memory: Any, steps: int, **how: bool) -> Array:
-        """Take the gradient, and let `update(step, noise, gradient, memory)` step and project. Keep the best noise."""
+    def maximise(
+        self, start: Array, update: Callable, memory: Any, steps: int, allowed: Callable = lambda _: True, **how: bool
+    ) -> Array:
+        """Take the gradient, and let `update(step, noise, gradient, memory)` step and project.
+
+        Returns the best noise among the last one and the earlier ones that are `allowed`.
+        """
 
         def step(index: Any, state: tuple) -> tuple:
             noise, memory, best = state
             score, gradient = self.gradient(noise, index, **how)
+            score = jnp.where(allowed(noise), score, -jnp.inf)
             return *update(index, noise, gradient, memory), self.better(best, (score, noise))
 
         noise, _, best = repeat(step, (start, memory, (jnp.float32(-jnp.inf), start)), steps)

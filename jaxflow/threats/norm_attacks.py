@@ -12,13 +12,14 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxflow.arrays import Frames, size_of
 from jaxflow.errors import InputError
-from jaxflow.ops.distances import into_ball, unit_rms
+from jaxflow.ops.distances import into_ball, root_mean_square, unit_rms
 from jaxflow.ops.loops import falling_rate
 from jaxflow.threats.noise import NoiseThreat, Problem
 
-_LINF_RATES, _L2_RATES = (1.5, 0.3), (0.5, 0.02)  # the first step and the last, in units of epsilon
+_LINF_RATES, _L2_RATES = (1.5, 0.3), (0.55, 0.02)  # the first step and the last, in units of epsilon
 _LINF_MOMENTUM, _L2_MOMENTUM = 0.85, 0.7
 _OVERSHOOT = 1.5  # of epsilon; a pixel that was pushed this far is not turned by one contrary step
+_L2_START, _L2_SHRINKING = 1.6, 0.55  # the first radius in units of epsilon, and the share of steps until it is 1
 _CELL = 8  # pixels over which the gradient's size is evened out
 _SQUARES_MEMORY = 0.9
 
@@ -40,7 +41,10 @@ def linf(problem: Problem, key: PRNGKeyArray, *, epsilon: float = 8 / 255, gradi
 
 @NoiseThreat
 def l2(problem: Problem, key: PRNGKeyArray, *, epsilon: float = 0.005, gradients: int = 20) -> Array:
-    """Keep the root mean square of the change within `epsilon`, as PCFA does."""
+    """Keep the root mean square of the change within `epsilon`, as PCFA does.
+
+    It starts in a larger ball. A region whose flow has once given way takes less noise to keep there.
+    """
     steps = _steps(problem, gradients)
     first_rate = max(_L2_RATES[0], 1 / steps)  # Few steps must still reach the bound.
 
@@ -50,9 +54,13 @@ def l2(problem: Problem, key: PRNGKeyArray, *, epsilon: float = 0.005, gradients
         squares = _SQUARES_MEMORY * squares + gradient**2
         direction = unit_rms(direction / (squares / squares.mean() + 0.01) ** 0.25)  # halfway to Adam
         rate = falling_rate(first_rate, _L2_RATES[1], step / max(steps - 1, 1))
-        return into_ball(problem.clip(noise + epsilon * rate * direction), epsilon), (momentum, squares)
+        radius = epsilon * (1 + (_L2_START - 1) * jnp.maximum(1 - (step + 1) / (_L2_SHRINKING * steps), 0))
+        return into_ball(problem.clip(noise + radius * rate * direction), radius), (momentum, squares)
 
-    return problem.maximise(problem.zeros, update, (problem.zeros, problem.zeros), steps, unmask=True)
+    def allowed(noise: Array) -> Array:
+        return root_mean_square(noise) <= epsilon * (1 + 1e-6)
+
+    return problem.maximise(problem.zeros, update, (problem.zeros, problem.zeros), steps, allowed, unmask=True)
 
 
 def _steps(problem: Problem, gradients: int) -> int:
