@@ -3,7 +3,7 @@
     python experiments/accelerator.py --output=work/accelerator
 
 Each row is saved as soon as it is known, and the same command goes on where it stopped. The tables are written to
-tables.md in the output folder. Programs compile side by side, but nothing else runs while one is timed.
+tables.md in the output folder. Nothing else runs while a program is timed.
 """
 
 import dataclasses
@@ -52,7 +52,7 @@ PEERS = flags.DEFINE_list("peers", "eager", "eager, compiled or both: time torch
 CHECKS = flags.DEFINE_boolean("checks", True, "Check parity, ILP's callback and resuming, and compare the damage.")
 TOY = flags.DEFINE_boolean("toy", False, "Run at a size that only shows that the script works.")
 
-AT_ONCE = 10  # programs that compile side by side
+AT_ONCE = 10  # checks that run side by side
 
 
 class Sizes(NamedTuple):
@@ -155,10 +155,11 @@ def compiled(row: Timing, dataset: Dataset, sizes: Sizes) -> Trainer:
 
 
 def timings() -> Iterator[Timing]:
+    """The quickest setting of every network comes first, in case the time runs out."""
     populations = list(map(int, POPULATIONS.value))
-    for network in NETWORKS.value:
-        yield from itertools.starmap(Timing, itertools.product([network], ["none"], PRECISIONS.value, populations))
-        yield from (Timing(network, defense, PRECISIONS.value[-1], populations[-1]) for defense in DEFENSES.value)
+    settings = [("none", *one) for one in itertools.product(PRECISIONS.value[::-1], populations[::-1])]
+    settings[1:1] = [(defense, PRECISIONS.value[-1], populations[-1]) for defense in DEFENSES.value]
+    return (Timing(network, *setting) for setting in settings for network in NETWORKS.value)
 
 
 def run_checks(rows: Rows, sizes: Sizes) -> None:
@@ -177,13 +178,12 @@ def run_checks(rows: Rows, sizes: Sizes) -> None:
 def run_timings(rows: Rows, sizes: Sizes) -> None:
     scenes = open_dataset(DATA.value, size=sizes.frames)[:8]
     dataset = from_examples([scenes.frames(index) for index in range(len(scenes))])  # drawing them takes the device
-    waiting = [row for row in timings() if str(row) not in rows.rows]
-    for start in range(0, len(waiting), AT_ONCE):
-        some = waiting[start : start + AT_ONCE]
-        with ThreadPoolExecutor(AT_ONCE) as pool:
-            trainers = list(pool.map(lambda row: compiled(row, dataset, sizes), some))
-        for row, trainer in zip(some, trainers, strict=True):
-            rows.add(str(row), {"code": "jaxflow", **row._asdict(), "ms": timing.patch_step_ms(trainer)})
+    # One at a time: programs that compile side by side share the device's memory while they search for kernels.
+    for row in (row for row in timings() if str(row) not in rows.rows):
+        began = time.perf_counter()
+        trainer = compiled(row, dataset, sizes)
+        found = {"compiling (s)": round(time.perf_counter() - began), "ms": timing.patch_step_ms(trainer)}
+        rows.add(str(row), {"code": "jaxflow", **row._asdict(), **found})
 
 
 def run_peers(rows: Rows, sizes: Sizes) -> None:

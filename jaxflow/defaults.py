@@ -27,8 +27,9 @@ PROTOCOLS = {
 # The feature loss as a setting of the paper's attack. docs/results.md has what it was compared with.
 STRONG = {"distance": "features", "optimizer": "mifgsm", "learning_rate": 0.1, "box": "clip", "start": "random"}
 
-DEMO = {"network": "flownetc_mini", "defense": "none,lgs,ilp", "patch": "random", "patch_size": 32, "steps": 300}
-DEMO |= {"train_data": "procedural:1", "eval_data": "procedural:2,32"}
+PAPER_DEFENSES, HARDENED_MINI = "none,lgs,ilp", "flownetc-mini-hardened"
+DEMO = {"network": "flownetc_mini", "defense": f"{PAPER_DEFENSES},{HARDENED_MINI}", "patch": "random"}
+DEMO |= {"patch_size": 32, "steps": 300, "train_data": "procedural:1", "eval_data": "procedural:2,32"}
 
 # The standard suite. Cards can be compared only as long as these stay as they are.
 STANDARD_PATCHES_ACROSS = 4  # A patch spans a quarter of the frames' shorter side.

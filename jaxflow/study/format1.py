@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxflow.defaults import HARDENED_MINI, PAPER_DEFENSES
 from jaxflow.descriptions import Run
 from jaxflow.descriptions.names import fields_of, parameter_name
 from jaxflow.runs.records import read_record
@@ -33,9 +34,19 @@ def adopt_checkpoints(call: Call, store: Store, runs: Sequence[Run], key: str) -
 
 def attack_of(workdir: str | Path | None, command: str) -> dict[str, str]:
     """The default by which a folder that began with the paper's attack, as all of version 1 did, goes on with it."""
+    config = _config_in(workdir, command)
+    return {"attack": "paper"} if config and config.get("attack", "paper") == "paper" else {}
+
+
+def defenses_of_demo(workdir: str | Path | None) -> dict[str, str]:
+    """The default by which a demo that began without the hardened network, as all of version 1 did, stays so."""
+    config = _config_in(workdir, "demo")
+    return {"defense": PAPER_DEFENSES} if config and HARDENED_MINI not in str(config.get("defense")) else {}
+
+
+def _config_in(workdir: str | Path | None, command: str) -> dict[str, Any] | None:
     path = Path(workdir or "", f"{command}.json").expanduser()
-    began = read_record(path)["config"].get("attack", "paper") if workdir and path.exists() else None
-    return {"attack": "paper"} if began == "paper" else {}
+    return read_record(path)["config"] if workdir and path.exists() else None
 
 
 def _may_be_stored(store: Store, run: Run) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from jaxflow.defaults import DEMO
+from jaxflow.defaults import DEMO, PAPER_DEFENSES
 from jaxflow.defenses.failures import naming_pairs
 from jaxflow.descriptions import Evaluation, Run
 from jaxflow.descriptions.names import EXECUTION, fields_of, is_parameter
@@ -110,7 +110,10 @@ def demo(
     *, workdir: str | Path | None = None, preset: Any = None, callback: Callback = None, **options: Any
 ) -> Results:
     """A small sweep over the defenses that needs no download. The arguments are those of `sweep`, without grids."""
-    call = Call("demo", preset, options, DEMO | format1.attack_of(workdir, "demo"))
+    defaults = DEMO | format1.attack_of(workdir, "demo") | format1.defenses_of_demo(workdir)
+    call = Call("demo", preset, options, defaults)
+    if call.options["network"].source != DEMO["network"]:  # The hardened weights fit no other.
+        call = Call("demo", preset, options, defaults | {"defense": PAPER_DEFENSES})
     return finished(execute(Experiment(call, workdir, callback), plan_of(call)))
 
 

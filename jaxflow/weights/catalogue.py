@@ -209,6 +209,9 @@ CATALOGUE: dict[str, WeightSet] = {
         Published(11.502, _PTLFLOW_STRETCHED),
     ),
     "flownetc-mini": WeightSet(("flownetc_mini",), ("flownetc-mini.safetensors",), "", "Apache-2.0", "bundled"),
+    "flownetc-mini-hardened": WeightSet(
+        ("flownetc_mini",), ("flownetc-mini-hardened.safetensors",), "", "Apache-2.0", "bundled"
+    ),
     "flownetc-robust": _file(
         "flownetc_robust", f"{_FREIBURG}/RobustFlowNetC.pth", _FREIBURG_LICENCE, Published(11.10, _WACV)
     ),

@@ -7,6 +7,7 @@ import jaxflow
 from jaxflow.cli.main import main
 from jaxflow.data import open_dataset
 from jaxflow.evaluation import evaluate
+from jaxflow.progress import silent
 from jaxflow.weights.store import converted_path
 from tests.cli.test_commands import results
 
@@ -38,6 +39,17 @@ def test_it_beats_zero_flow_on_sintel_and_middlebury(samples):
 
 def test_its_weights_are_small_enough_to_ship():
     assert converted_path("flownetc-mini").stat().st_size <= 4_000_000
+
+
+def test_its_hardened_weights_withstand_the_attack_that_breaks_it():
+    options = {"patch_size": 32, "steps": 200, "callback": silent}
+    defenses = {"defense": ["none", "flownetc-mini-hardened"]}
+    table = jaxflow.sweep(
+        "flownetc_mini", "procedural:1", "procedural:2,16", grid=defenses, eval_grid=defenses, **options
+    ).table
+    means = table.groupby(["defense", "patch"])[["quality_epe", "attacked_scene_epe"]].mean().groupby("defense").max()
+    (clean, worst), (hardened_clean, hardened_worst) = means.loc[defenses["defense"]].to_numpy()
+    assert worst > 10 * clean and hardened_worst < 2 * hardened_clean < 2.2 * clean
 
 
 def test_the_demos_vanilla_patch_is_three_times_as_strong_as_a_random_one(tmp_path):

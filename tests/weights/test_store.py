@@ -134,7 +134,7 @@ def test_few_sets_need_a_person_and_no_address_follows_a_branch():
         assert not versioned or re.search(r"/[0-9a-f]{40}/|/releases/download/", source.url)
     unchecked = {name for name, source in sources.items() if not (source.sha256 or source.git_blob)}
     from_freiburg = {"flownetc-robust", "flownetc-robust-adversarial", "pwcnet-adversarial", "raft-adversarial"}
-    assert unchecked == by_hand | from_freiburg | {"flownetc-mini", "sea-raft-s-things"}
+    assert unchecked == by_hand | from_freiburg | {"flownetc-mini", "flownetc-mini-hardened", "sea-raft-s-things"}
 
 
 def test_the_reference_of_a_set_names_every_known_figure():
