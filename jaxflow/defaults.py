@@ -28,7 +28,7 @@ PROTOCOLS = {
 STRONG = {"distance": "features", "optimizer": "mifgsm", "learning_rate": 0.1, "box": "clip", "start": "random"}
 
 PAPER_DEFENSES, HARDENED_MINI = "none,lgs,ilp", "flownetc-mini-hardened"
-DEMO = {"network": "flownetc_mini", "defense": f"{PAPER_DEFENSES},{HARDENED_MINI}", "patch": "random"}
+DEMO: dict[str, Any] = {"network": "flownetc_mini", "defense": f"{PAPER_DEFENSES},{HARDENED_MINI}", "patch": "random"}
 DEMO |= {"patch_size": 32, "steps": 300, "train_data": "procedural:1", "eval_data": "procedural:2,32"}
 
 # The standard suite. Cards can be compared only as long as these stay as they are.

@@ -57,7 +57,7 @@ def _mask(image: np.ndarray) -> np.ndarray:
         rows, columns = (_window_of_each_pixel(*axis, side) for axis in zip(grey.shape, entropies.shape, strict=True))
         flagged |= (entropies > scale.threshold(entropies.mean()))[np.ix_(rows, columns)]
     _, labels, regions, _ = cv2.connectedComponentsWithStats(flagged)
-    return (labels > 0) & (regions[:, cv2.CC_STAT_AREA] >= _SMALLEST_REGION * grey.size)[labels]
+    return (flagged > 0) & (regions[:, cv2.CC_STAT_AREA].take(labels.astype(int)) >= _SMALLEST_REGION * grey.size)
 
 
 def _window_entropies(grey: UInt8[np.ndarray, "h w"], side: int) -> Float[np.ndarray, "rows columns"]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
@@ -25,7 +24,8 @@ def read_batch(dataset: Dataset, crop: Size, seed: int, draws: Sequence[int]) ->
         _cropped(dataset[training_index(len(dataset), seed, draw)], crop, np.random.default_rng([seed, draw]))
         for draw in draws
     ]
-    return Batch(*jax.tree.map(lambda *values: np.stack(values), *examples), np.array(draws, np.int32))
+    pixels, flows, known = map(np.stack, zip(*examples, strict=True))
+    return Batch(pixels, flows, known, np.array(draws, np.int32))
 
 
 def _cropped(example: Example, crop: Size, generator: np.random.Generator) -> tuple[np.ndarray, ...]:

@@ -147,10 +147,11 @@ class FineTuner:
         return arrays | {"losses": np.array(state.losses, np.float32)}
 
     def _restored(self, like: _State, arrays: dict[str, Any]) -> _State:
-        structure = jax.tree.structure(like[:2])
-        learned = structure.unflatten([arrays[str(place)] for place in range(structure.num_leaves)])
+        leaves, structure = jax.tree.flatten(like[:2])
+        learned = jax.tree.unflatten(structure, [arrays[str(place)] for place in range(len(leaves))])
+        weights, moments = self._put(learned, EVERYWHERE)
         pools = [Pool(*(arrays[name] for name in Pool._fields))] if like.pools else []
-        return _State(*self._put(learned, EVERYWHERE), self._split(pools), tuple(arrays["losses"]))
+        return _State(weights, moments, self._split(pools), tuple(arrays["losses"]))
 
     def _put(self, tree: Any, spec: PartitionSpec) -> Any:
         return jax.device_put(tree, NamedSharding(self.mesh, spec))

@@ -1,8 +1,8 @@
 """A PyTorch module as a network. PyTorch is imported only when this is used."""
 
 import contextlib
-import functools
 import hashlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -55,19 +55,22 @@ class _Runner:
 
     def __init__(self, module: Any, value_range: tuple[float, float]) -> None:
         self.module, self.value_range = module, value_range
+        self._most_at_once: dict[tuple[int, ...], int] = {}  # for each shape of the frames
 
     def flows(self, frames: Any) -> Any:
         import torch
 
         with torch.no_grad():
-            return torch.cat([self._flows(part) for part in frames.split(self._at_once(frames))])
+            return self._in_parts(self._flows, frames)
 
     def gradients(self, frames: Any, cotangents: Any) -> Any:
         import torch
 
-        leaves = frames.detach().requires_grad_().split(count := self._at_once(frames))
-        parts = zip(leaves, cotangents.split(count), strict=True)
-        return torch.cat([torch.autograd.grad(self._flows(leaf), leaf, cotangent)[0] for leaf, cotangent in parts])
+        def gradient(frames: Any, cotangent: Any) -> Any:
+            leaf = frames.detach().requires_grad_()
+            return torch.autograd.grad(self._flows(leaf), leaf, cotangent)[0]
+
+        return self._in_parts(gradient, frames, cotangents)
 
     def _flows(self, frames: Any) -> Any:
         low, high = self.value_range
@@ -76,21 +79,32 @@ class _Runner:
         flow = self.module(*images)
         return (flow[-1] if isinstance(flow, list | tuple) else flow).permute(0, 2, 3, 1).to(frames)
 
-    def _at_once(self, frames: Any) -> int:
-        return len(frames) if len(frames) > 1 and _takes_batches(self, frames.shape[1:]) else 1
+    def _in_parts(self, function: Callable, *batches: Any) -> Any:
+        """With as many pairs at once as the module takes and its device holds."""
+        import torch
 
+        count, shape = len(batches[0]), tuple(batches[0].shape[1:])
+        if count > 1 and shape not in self._most_at_once:
+            self._most_at_once[shape] = sys.maxsize if self._takes_batches(shape) else 1
+        while True:
+            size = min(self._most_at_once.get(shape, 1), count)
+            try:
+                return torch.cat(list(map(function, *(batch.split(size) for batch in batches))))
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise
+                self._most_at_once[shape] = size // 2
 
-@functools.lru_cache(maxsize=16)
-def _takes_batches(runner: _Runner, shape: tuple[int, ...]) -> bool:
-    """Whether two unlike pairs have the same flows together as alone."""
-    import torch
+    def _takes_batches(self, shape: tuple[int, ...]) -> bool:
+        """Whether two unlike pairs have the same flows together as alone."""
+        import torch
 
-    noise = torch.rand(shape, generator=torch.Generator().manual_seed(0))
-    pairs = torch.stack([noise, noise / 4])
-    with torch.no_grad(), contextlib.suppress(RuntimeError, ValueError, AssertionError, IndexError):
-        together, alone = runner._flows(pairs), torch.cat([runner._flows(pair[None]) for pair in pairs])
-        return together.shape == alone.shape and bool((together - alone).abs().mean() < _ROUNDING)
-    return False
+        noise = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+        pairs = torch.stack([noise, noise / 4])
+        with torch.no_grad(), contextlib.suppress(RuntimeError, ValueError, AssertionError, IndexError):
+            together, alone = self._flows(pairs), torch.cat([self._flows(pair[None]) for pair in pairs])
+            return together.shape == alone.shape and bool((together - alone).abs().mean() < _ROUNDING)
+        return False
 
 
 def _call_torch(function: Callable, result: Any, *arrays: Array) -> Array:

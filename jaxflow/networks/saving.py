@@ -7,7 +7,7 @@ import numpy as np
 from jaxflow.networks.network import Network
 from jaxflow.networks.pwcnet import PwcNet
 from jaxflow.weights.checkpoint import Tensors
-from jaxflow.weights.fill import export
+from jaxflow.weights.fill import export, parameters
 from jaxflow.weights.matching import choose, find_matches
 from jaxflow.weights.store import load_weights, split_choices
 
@@ -26,7 +26,9 @@ def as_checkpoint(network: Network, source: str | os.PathLike[str] | None = None
         match = choose(matches := find_matches(network, network.key_layouts, tensors), choices.get("prefix"))
         other_sets = tuple(other.prefix for other in matches if len(other.prefix) > len(match.prefix))
         own = [key for key in tensors if key.startswith(match.prefix) and not key.startswith(other_sets)]
-        layout, rest = match.layout, {key.removeprefix(match.prefix): tensors[key] for key in own}
+        # SpyNet's Chairs sets give two levels the same tensors, which fine-tuning has made different.
+        if len(match.weights) == len(parameters(network)):
+            layout, rest = match.layout, {key.removeprefix(match.prefix): tensors[key] for key in own}
     if isinstance(network, PwcNet):  # It is held for BGR, as NVlabs' is, whose files have this unused layer.
         rest = {"deconv2.weight": np.zeros((2, 2, 4, 4), np.float32), "deconv2.bias": np.zeros(2, np.float32)} | rest
     weights = export(network, layout)

@@ -33,6 +33,6 @@ def unit_rms(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return values / jnp.maximum(root_mean_square(values), 1e-30)
 
 
-def into_ball(values: Float[Array, "*shape"], radius: float) -> Float[Array, "*shape"]:
+def into_ball(values: Float[Array, "*shape"], radius: float | Scalar) -> Float[Array, "*shape"]:
     """Scale down to a root mean square of at most `radius`."""
     return values * (radius / jnp.maximum(root_mean_square(values), radius))

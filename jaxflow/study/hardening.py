@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxflow import defaults
 from jaxflow.arrays import Size
+from jaxflow.defenses import Pipeline
 from jaxflow.descriptions import Attack, Evaluation, Run, Training
 from jaxflow.descriptions.components import Hardening
 from jaxflow.descriptions.names import HARDENING_DEFAULTS
@@ -32,7 +33,7 @@ from jaxflow.study.options import Call, Options
 from jaxflow.study.pair_threats import PlannedThreat, pair_threat
 from jaxflow.study.results import Results
 from jaxflow.study.threat_plan import planned_threats, standard_suite
-from jaxflow.threats import posed
+from jaxflow.threats import CORRUPTIONS, posed
 from jaxflow.threats.patch_site import LEAST_BUDGETS
 from jaxflow.weights.catalogue import default_weights
 from jaxflow.weights.checkpoint import Tensors, write_checkpoint
@@ -61,11 +62,17 @@ class Hardened:
     @property
     def warnings(self) -> list[str]:
         """In what the result is worse than the original, and whether its training skipped steps."""
-        found, sentence = [], "The hardened network is worse than the original: its {} error is {:.2f} px, not {:.2f}."
-        for errors in (audit.audit.errors for audit in self.audits if audit.audit and audit.audit.errors):
+        found = []
+        for findings in filter(None, (audit.audit for audit in self.audits)):
+            # Without ground truth, every change of the clean flow counts as an error.
+            claim = "is" if findings.own_error is None else "may be"
             for kind, tolerated in (("clean", _TOLERATED_COST), ("worst", 1)):
-                before, after = (errors[f"{kind}_epe"][side] for side in ("undefended", "defended"))
-                found += [sentence.format(kind, after, before)] * (after > tolerated * before)
+                errors = (findings.errors or {})[f"{kind}_epe"]
+                if errors["defended"] > tolerated * errors["undefended"]:
+                    figures = "{defended:.2f} px against {undefended:.2f} px".format(**errors)
+                    found.append(
+                        f"The hardened network {claim} worse than the original: its {kind} error is {figures}."
+                    )
         if skipped := int(np.isnan(self.losses).sum()):
             found.append(f"{skipped} of {len(self.losses)} steps were skipped, since their gradient was not finite.")
         return list(dict.fromkeys(found))
@@ -104,6 +111,8 @@ def harden(
     Returns:
         The new `network` with the `audits`, their `verdict`, and `warnings` if it is worse than the original.
     """
+    if isinstance(network, Pipeline) and network.defense is not None:
+        raise InputError("A network is hardened without a defense. Give the pipeline's network alone.")
     parts = {"network": network, "train_data": train_data, "eval_data": eval_data, "threat": threats}
     call = Call("harden", preset, options, HARDENING_DEFAULTS, **parts)
     settled = _with_data_and_patch_size(call.options)
@@ -178,8 +187,8 @@ def _planned_turns(options: Options, evaluation: Evaluation) -> list[list[Planne
             turns.append([None])
         elif one["threat"][0].source == "standard":
             planned = standard_suite(one, evaluation)[-1]
-            attacks = 1 + len(defaults.STANDARD_NOISE)
-            turns += [[None], *([threat] for threat in planned[:attacks]), list(planned[attacks:])]
+            turns += [[threat] for threat in (None, *planned) if not threat or threat.name not in CORRUPTIONS]
+            turns.append([threat for threat in planned if threat.name in CORRUPTIONS])
         else:
             turns.append(list(planned_threats(one, evaluation)))
     return [list(turn) for turn in dict.fromkeys(map(tuple, turns))]

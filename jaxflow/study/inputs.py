@@ -263,7 +263,8 @@ def holds_weights(defense: Part) -> bool:
     source = unwrapped(defense.source)
     if not isinstance(source, str):
         return isinstance(source, BuiltInNetwork)
-    return defense.built_in and (source in CATALOGUE or bool(Path(source).suffix) or len(Path(source).parts) > 1)
+    is_path = Path(source).suffix != ".py" and (bool(Path(source).suffix) or "/" in source)
+    return defense.built_in and (source in CATALOGUE or is_path)
 
 
 def as_dataset(data: Any, size: Size | None, frame_count: int) -> Dataset:

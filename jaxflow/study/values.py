@@ -41,6 +41,7 @@ class Parser:
         return name, self._labelled(name, OPTIONS[name].parse(value))
 
     def _part(self, name: str, value: Any) -> Part:
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
         value, parameters = value.func if isinstance(value, StaticFunction) else value, {}
         if isinstance(value, str) and (call := re.fullmatch(r"((?:.*:)?\w+)\((.*)\)", value.strip())):
             value, parameters = call[1], _keywords(value, call[2])

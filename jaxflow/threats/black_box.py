@@ -38,7 +38,7 @@ def black_box_patch(
 
     The other arguments and the result are those of `worst_patch`.
     """
-    shape = {"patch_size": patch_size, "patch_count": patch_count, "square_patch": square_patch}
+    shape: dict[str, Any] = {"patch_size": patch_size, "patch_count": patch_count, "square_patch": square_patch}
     budget, goal = Budget("flows", flows), {"target": target, "reference": reference}
     return with_patches(_search, budget, pipeline, frames, key, truth, patched_frames=patched_frames, **shape, **goal)
 

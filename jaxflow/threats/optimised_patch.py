@@ -52,7 +52,7 @@ def worst_patch(
     Returns:
         The attacked frames, and the pixels that no patch covers.
     """
-    shape = {"patch_size": patch_size, "patch_count": patch_count, "square_patch": square_patch}
+    shape: dict[str, Any] = {"patch_size": patch_size, "patch_count": patch_count, "square_patch": square_patch}
     budget, goal = Budget("gradients", gradients), {"target": target, "reference": reference}
     return with_patches(_search, budget, pipeline, frames, key, truth, patched_frames=patched_frames, **shape, **goal)
 

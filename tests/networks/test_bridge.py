@@ -34,12 +34,16 @@ class Difference(torch.nn.Module):
 
     def forward(self, first, second):
         self.batches.append(len(first))
+        if self.how == "short of memory" and len(first) > 4:
+            raise torch.OutOfMemoryError
         flow = 10 * (second - first)[:, :2] * first[:, :2]
-        return {"in batches": flow, "only the first": flow[:1], "mixing": flow + first.mean()}[self.how]
+        return {"only the first": flow[:1], "mixing": flow + first.mean()}.get(self.how, flow)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "tpu"])
-@pytest.mark.parametrize(("how", "last_batch"), [("in batches", 6), ("only the first", 1), ("mixing", 1)])
+@pytest.mark.parametrize(
+    ("how", "last_batch"), [("in batches", 6), ("short of memory", 3), ("only the first", 1), ("mixing", 1)]
+)
 def test_a_batch_goes_through_at_once_unless_the_module_needs_single_pairs(how, last_batch, backend, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)  # A TPU's arrays take the other way, by the host.
     module, pairs = Difference(how), jax.random.uniform(jax.random.key(0), (2, 3, 2, 5, 7, 3))
