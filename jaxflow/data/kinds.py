@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxflow.arrays import Size, size_of
+from jaxflow.arrays import Size
 from jaxflow.data.benchmarks import SINTEL_ZHAO, hd1k, middlebury, sintel, spring
 from jaxflow.data.dataset import Dataset, Example
 from jaxflow.data.flow_files import GroundTruth
@@ -24,6 +24,7 @@ from jaxflow.errors import InputError, check_choice
 
 PROCEDURAL_SIZE = (128, 256)
 _PROCEDURAL_COUNT = 200
+_KEPT_PIXELS = 2**23  # Procedural scenes stay in memory if a frame of each has no more in all. That is 130 MB.
 
 type _Opener = Callable[[Path, int, int | None], Dataset]
 
@@ -104,9 +105,16 @@ def _procedural(choice: str, frame_count: int) -> Dataset:
     texture = make_texture(texture_key)
     names = [f"{index:06}" for index in range(int(match[2] or _PROCEDURAL_COUNT))]
 
+    kept: dict[tuple[int, Size], Example] = {}  # Drawing a scene takes a fifth of a step against flownetc_mini.
+
     def read(index: int, size: Size | None, labelled: bool) -> Example:
-        frames, flow = make_scene(jax.random.fold_in(scene_key, index), texture, size or PROCEDURAL_SIZE, frame_count)
-        truth = GroundTruth(flow, jnp.ones(size_of(flow), bool))
-        return Example(names[index], jnp.round(255 * frames).astype(jnp.uint8), truth)
+        if example := kept.get((index, size := size or PROCEDURAL_SIZE)):
+            return example
+        frames, flow = make_scene(jax.random.fold_in(scene_key, index), texture, size, frame_count)
+        truth = GroundTruth(flow, jnp.ones(size, bool))
+        example = Example(names[index], jnp.round(255 * frames).astype(jnp.uint8), truth)
+        if len(names) * size[0] * size[1] <= _KEPT_PIXELS and not isinstance(frames, jax.core.Tracer):
+            kept[index, size] = example
+        return example
 
     return Dataset(names, read, PROCEDURAL_SIZE, source=(choice,))

@@ -62,7 +62,7 @@ def tint(pipeline, frames, key):
     return np.clip(np.asarray(frames) + np.float32([0.1, 0, 0]), 0, 1), np.ones(frames.shape[1:3], bool)
 
 
-@pytest.mark.parametrize("threats", [["linf"], [tint], ["patch", "worst_patch", "gaussian_noise"]], ids=str)
+@pytest.mark.parametrize("threats", [["linf"], [tint], ["patch", "worst_patch", "gaussian_noise"]])
 def test_it_learns_against_other_threats(threats):
     audits = harden(threats=threats, steps=60, batch=2, learning_rate=0.06).audits
     assert len(audits) == 1 + ("patch" in threats)
