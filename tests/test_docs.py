@@ -52,6 +52,7 @@ def home(tmp_path_factory):
         write_frame(home / f"raw/2011_09_26_drive_0001_sync_02/{number:010}.jpg", number)
     for name in ("a", "b", "street", "other"):
         write_video(home / f"{name}.mp4", 3)
+    write_video(home / "drive.mp4", 4)
     for defense in ("none", "lgs", "ilp"):
         save_patch(home / f"DetectionDefenses/patches/{TOY['network']}_{defense}.png", random_patch(8))
     return home
